@@ -1,0 +1,137 @@
+// Each block plans the copy for itself, which spares a second launch. Each thread then writes
+// aligned packs of the output, wherever their elements lie in x.
+#include "cc/core/cuda.cuh"
+#include "cc/ops/dynamic_strided_slice/plan.h"
+
+namespace tftrt {
+namespace {
+
+constexpr int kPacksPerThread = 4;
+
+// Offsets are unsigned, so a negative step wraps around to the right place.
+template <class Offset>
+struct alignas(16) Axis {
+  Divider<Offset> extent;
+  Offset length, step;
+};
+
+template <class Bits, class Offset>
+struct Source {
+  const Bits* __restrict__ x;
+  Offset x_size, start;
+  Bits fill;
+  int rank;
+  Axis<Offset> inner;
+  const Axis<Offset>* axes;
+
+  // Finds output element `i` in x. Returns how many elements of its row come from x, from it on.
+  __device__ __forceinline__ Offset Locate(Offset i, Offset& offset) const {
+    const Offset column = Peel(i, inner.extent);
+    bool inside = column < inner.length;
+    offset = start + column * inner.step;
+#pragma unroll 1
+    for (int d = 1; d < rank; ++d) {
+      const Axis<Offset> axis = axes[d];
+      const Offset at = Peel(i, axis.extent);
+      inside &= at < axis.length;
+      offset += at * axis.step;
+    }
+    return inside ? inner.length - column : 0;
+  }
+
+  __device__ __forceinline__ Bits Element(Offset i) const {
+    Offset offset;
+    return Locate(i, offset) ? x[offset] : fill;
+  }
+
+  template <int N>
+  __device__ __forceinline__ Pack<Bits, N> Gather(Offset i) const {
+    Pack<Bits, N> pack;
+    Offset offset;
+    if (Locate(i, offset) < N) {
+#pragma unroll
+      for (int k = 0; k < N; ++k) pack[k] = Element(i + k);
+      return pack;
+    }
+    if (inner.step == 1 && Aligned(x + offset, sizeof(pack))) return LoadPack<N>(x + offset);
+    if constexpr (sizeof(Bits) < 4 && N > 1) {
+      // Five aligned words cover any 16 bytes.
+      if (inner.step == 1 && offset >= 4 && offset + N + 4 <= x_size) {
+        const uintptr_t address = reinterpret_cast<uintptr_t>(x + offset);
+        const auto* words = reinterpret_cast<const uint32_t*>(address & ~uintptr_t{3});
+        Pack<uint32_t, 4> shifted;
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+          shifted[k] = __funnelshift_r(__ldg(words + k), __ldg(words + k + 1), address % 4 * 8);
+        }
+        return BitCast<Pack<Bits, N>>(shifted);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < N; ++k) pack[k] = x[static_cast<Offset>(offset + k * inner.step)];
+    return pack;
+  }
+};
+
+template <class Bits, class Offset, int N>
+__global__ __launch_bounds__(kBlock) void SliceKernel(const __grid_constant__ SliceRequest request,
+                                                      const Bits* __restrict__ x, Offset x_size,
+                                                      Bits* __restrict__ y, Bits fill) {
+  __shared__ SliceAxis resolved[kMaxRank];
+  __shared__ SlicePlan plan;
+  __shared__ Axis<Offset> axes[kMaxRank];
+  const int lane = threadIdx.x;
+  if (lane < 32) {
+    if (lane < request.rank) resolved[lane] = request.Resolve(lane, blockIdx.x == 0);
+    __syncwarp();
+    if (lane == 0) plan.Build(resolved, request.rank);
+    __syncwarp();
+    if (lane < plan.rank) {
+      const SliceAxis axis = plan.axes[lane];
+      axes[lane] = {Divider<Offset>(axis.extent), Offset(axis.length), Offset(axis.step)};
+    }
+  }
+  __syncthreads();
+
+  const Source<Bits, Offset> source{x, x_size, Offset(plan.start), fill, plan.rank, axes[0], axes};
+  const Offset size = plan.size, packed = size / N * N;
+  const Offset sweep = Offset(gridDim.x) * kBlock * N;
+  if (N > 1 && GlobalThread<Offset>() < size - packed) {
+    y[packed + GlobalThread<Offset>()] = source.Element(packed + GlobalThread<Offset>());
+  }
+  Offset i = GlobalThread<Offset>() * N;
+  for (; i + (kPacksPerThread - 1) * sweep < packed; i += kPacksPerThread * sweep) {
+    Pack<Bits, N> packs[kPacksPerThread];
+#pragma unroll
+    for (int k = 0; k < kPacksPerThread; ++k) packs[k] = source.template Gather<N>(i + k * sweep);
+#pragma unroll
+    for (int k = 0; k < kPacksPerThread; ++k) StorePack(y + i + k * sweep, packs[k]);
+  }
+  for (; i < packed; i += sweep) StorePack(y + i, source.template Gather<N>(i));
+}
+
+template <class Bits, class Offset, int N>
+Status Copy(Gpu& gpu, const DynamicStridedSlice& op, const Args& args) {
+  const Tensor &x = args.in[0], &y = args.out[0];
+  const auto kernel = SliceKernel<Bits, Offset, N>;
+  const int64_t blocks =
+      std::clamp<int64_t>(DivUp(y.size(), kBlock * N), 1, ResidentBlocks(kernel));
+  return Launch(gpu, {blocks}, kernel, SliceRequest(op, args), x.as<const Bits>(), Offset(x.size()),
+                y.as<Bits>(), static_cast<Bits>(BitsOf(op.fill_value, x.dtype)));
+}
+
+}  // namespace
+
+Status DynamicStridedSlice::Run(Gpu& gpu, const Args& args) const {
+  TFTRT_TRY(CheckLengthsFit(*this, args));
+  const Tensor &x = args.in[0], &y = args.out[0];
+  return DispatchWidth(x.dtype, [&](auto bits) {
+    using Bits = decltype(bits);
+    if (!Aligned(y.data)) return Copy<Bits, uint64_t, 1>(gpu, *this, args);
+    return std::max(x.size(), y.size()) <= kMax32BitSize
+               ? Copy<Bits, uint32_t, kPackSize<Bits>>(gpu, *this, args)
+               : Copy<Bits, uint64_t, kPackSize<Bits>>(gpu, *this, args);
+  });
+}
+
+}  // namespace tftrt
