@@ -1,0 +1,221 @@
+// The part of TensorRT 8.6's binary interface that this package uses, declared as a
+// foreign-function binding would declare it. No wheel ships TensorRT's headers.
+//
+// Order matters throughout: a virtual function's position is its vtable slot. The classes keep
+// TensorRT's names so that run-time type information agrees. tests/abi_probe.cc compares all of
+// this with an SDK.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+struct CUstream_st;
+
+namespace nvinfer1 {
+
+// ---- Plain data ----
+
+enum class DataType : int32_t { kFLOAT, kHALF, kINT8, kINT32, kBOOL };
+enum class TensorFormat : int32_t { kLINEAR, kCHW2, kHWC8, kCHW4, kCHW32 = 5, kHWC = 8 };
+enum class PluginFieldType : int32_t { kFLOAT16, kFLOAT32, kFLOAT64, kINT8, kINT16, kINT32, kCHAR };
+enum class DimensionOperation : int32_t { kSUM, kPROD, kMAX, kMIN, kSUB, kFLOOR_DIV = 7 };
+enum class LayerType : int32_t { kSHUFFLE = 13 };
+enum class PluginVersion : uint8_t { kV2_IOEXT = 2, kV2_DYNAMICEXT };
+
+struct Dims32 {
+  static constexpr int32_t MAX_DIMS = 8;
+  int32_t nbDims, d[MAX_DIMS];
+};
+using Dims = Dims32;
+
+struct Permutation {
+  int32_t order[Dims::MAX_DIMS];
+};
+
+struct PluginTensorDesc {
+  Dims dims;
+  DataType type;
+  TensorFormat format;
+  float scale;
+};
+
+struct PluginField {
+  const char* name;
+  const void* data;
+  PluginFieldType type;
+  int32_t length;
+};
+
+struct PluginFieldCollection {
+  int32_t nbFields;
+  const PluginField* fields;
+};
+
+// ---- Objects that TensorRT implements, reached through tftrt::trt::Method ----
+
+class ICudaEngine;
+class IDimensionExpr;
+class IEngineInspector;
+class IExprBuilder;
+class ILayer;
+class INetworkDefinition;
+class IRuntime;
+class ITensor;
+
+struct DimsExprs {
+  int32_t nbDims;
+  const IDimensionExpr* d[Dims::MAX_DIMS];
+};
+struct DynamicPluginTensorDesc;
+
+// ---- Objects that we implement. Slots that a flavour never uses get bodies here. ----
+
+class ILogger {
+ public:
+  enum class Severity : int32_t { kERROR = 1 };
+  virtual void log(Severity, const char*) noexcept = 0;
+  virtual ~ILogger() = default;
+};
+
+class IPluginV2 {
+ public:
+  virtual int32_t getTensorRTVersion() const noexcept = 0;  // The top byte is a PluginVersion.
+  virtual const char* getPluginType() const noexcept = 0;
+  virtual const char* getPluginVersion() const noexcept = 0;
+  virtual int32_t getNbOutputs() const noexcept = 0;
+  virtual Dims getOutputDimensions(int32_t, const Dims*, int32_t) noexcept { return {-1, {}}; }
+  virtual bool supportsFormat(DataType, TensorFormat) const noexcept { return false; }
+  virtual void configureWithFormat() noexcept {}
+  virtual int32_t initialize() noexcept { return 0; }
+  virtual void terminate() noexcept {}
+  virtual size_t getWorkspaceSize(int32_t) const noexcept { return 0; }
+  virtual int32_t enqueue(int32_t, const void* const*, void* const*, void*, CUstream_st*) noexcept {
+    return 1;
+  }
+  virtual size_t getSerializationSize() const noexcept = 0;
+  virtual void serialize(void*) const noexcept = 0;
+  virtual void destroy() noexcept = 0;
+  virtual IPluginV2* clone() const noexcept = 0;
+  virtual void setPluginNamespace(const char*) noexcept = 0;
+  virtual const char* getPluginNamespace() const noexcept = 0;
+  virtual ~IPluginV2() = default;
+};
+
+class IPluginV2Ext : public IPluginV2 {
+ public:
+  virtual DataType getOutputDataType(int32_t, const DataType*, int32_t) const noexcept = 0;
+  virtual bool isOutputBroadcastAcrossBatch(int32_t, const bool*, int32_t) const noexcept {
+    return false;
+  }
+  virtual bool canBroadcastInputAcrossBatch(int32_t) const noexcept { return true; }
+  virtual void configureWithoutDescriptors() noexcept {}
+  virtual void attachToContext() noexcept {}
+  virtual void detachFromContext() noexcept {}
+};
+
+class IPluginV2IOExt : public IPluginV2Ext {
+ public:
+  virtual void configurePlugin(const PluginTensorDesc*, int32_t, const PluginTensorDesc*,
+                               int32_t) noexcept = 0;
+  virtual bool supportsFormatCombination(int32_t, const PluginTensorDesc*, int32_t,
+                                         int32_t) const noexcept = 0;
+};
+
+class IPluginV2DynamicExt : public IPluginV2Ext {
+ public:
+  virtual DimsExprs getOutputDimensions(int32_t, const DimsExprs*, int32_t,
+                                        IExprBuilder&) noexcept = 0;
+  virtual bool supportsFormatCombination(int32_t, const PluginTensorDesc*, int32_t,
+                                         int32_t) noexcept = 0;
+  virtual void configurePlugin(const DynamicPluginTensorDesc*, int32_t,
+                               const DynamicPluginTensorDesc*, int32_t) noexcept {}
+  virtual size_t getWorkspaceSize(const PluginTensorDesc*, int32_t, const PluginTensorDesc*,
+                                  int32_t) const noexcept = 0;
+  virtual int32_t enqueue(const PluginTensorDesc*, const PluginTensorDesc*, const void* const*,
+                          void* const*, void*, CUstream_st*) noexcept = 0;
+};
+
+class IPluginCreator {
+ public:
+  virtual int32_t getTensorRTVersion() const noexcept = 0;
+  virtual const char* getPluginName() const noexcept = 0;
+  virtual const char* getPluginVersion() const noexcept = 0;
+  virtual const PluginFieldCollection* getFieldNames() noexcept = 0;
+  virtual IPluginV2* createPlugin(const char*, const PluginFieldCollection*) noexcept = 0;
+  virtual IPluginV2* deserializePlugin(const char*, const void*, size_t) noexcept = 0;
+  virtual void setPluginNamespace(const char*) noexcept = 0;
+  virtual const char* getPluginNamespace() const noexcept = 0;
+  virtual ~IPluginCreator() = default;
+};
+
+// TensorRT implements this one. Its later slots differ between 8.6.0 and 8.6.1.
+class IPluginRegistry {
+ public:
+  virtual bool registerCreator(IPluginCreator&, const char*) noexcept = 0;
+  virtual IPluginCreator* const* getPluginCreatorList(int32_t*) const noexcept = 0;
+  virtual IPluginCreator* getPluginCreator(const char*, const char*, const char*) noexcept = 0;
+
+ protected:
+  ~IPluginRegistry() = default;
+};
+
+}  // namespace nvinfer1
+
+namespace tftrt::trt {
+
+using namespace nvinfer1;
+
+inline constexpr int32_t kAbiVersion = 8600;
+
+// TensorRT's objects are a vtable pointer and then pointers to implementations, one for each
+// class in their ancestry. A method is a slot in the vtable of one of those.
+template <class Object, class Signature>
+struct Method;
+
+template <class Object, class Result, class... Params>
+struct Method<Object, Result(Params...)> {
+  int slot;
+  int implementation = 1;
+
+  Result operator()(const Object* object, Params... params) const {
+    void* self = reinterpret_cast<void* const*>(object)[implementation];
+    return (*static_cast<Result (***)(void*, Params...)>(self))[slot](self, params...);
+  }
+};
+
+using Expr = const IDimensionExpr*;
+inline constexpr Method<IDimensionExpr, bool()> IsConstant{2};
+inline constexpr Method<IDimensionExpr, int32_t()> ConstantValue{3};
+inline constexpr Method<IExprBuilder, Expr(int32_t)> MakeConstant{2};
+inline constexpr Method<IExprBuilder, Expr(DimensionOperation, Expr, Expr)> MakeOperation{3};
+
+inline constexpr Method<INetworkDefinition, ILayer*(ITensor*)> AddShuffle{16};
+inline constexpr Method<INetworkDefinition, int32_t()> LayerCount{17};
+inline constexpr Method<INetworkDefinition, ILayer*(int32_t)> LayerAt{18};
+inline constexpr Method<INetworkDefinition, ILayer*(ITensor* const*, int32_t, IPluginV2*)>
+    AddPlugin{33};
+inline constexpr Method<INetworkDefinition, ILayer*(ITensor*, DataType)> AddCast{68};
+
+inline constexpr Method<ILayer, LayerType()> TypeOfLayer{2};
+inline constexpr Method<ILayer, void(const char*)> SetLayerName{3};
+inline constexpr Method<ILayer, int32_t()> InputCount{5};
+inline constexpr Method<ILayer, ITensor*(int32_t)> InputAt{6};
+inline constexpr Method<ILayer, ITensor*(int32_t)> OutputAt{8};
+
+// For shuffle layers only.
+inline constexpr Method<ILayer, void(const Permutation&)> SetFirstTranspose{2, 2};
+inline constexpr Method<ILayer, const Permutation&()> FirstTranspose{3, 2};
+inline constexpr Method<ILayer, Dims()> ReshapeDimensions{5, 2};
+inline constexpr Method<ILayer, const Permutation&()> SecondTranspose{7, 2};
+
+inline constexpr Method<IRuntime, ICudaEngine*(const void*, size_t, void*)> DeserializeEngine{2};
+inline constexpr Method<ICudaEngine, int32_t()> EngineLayerCount{9};
+inline constexpr Method<ICudaEngine, IEngineInspector*()> CreateInspector{33};
+inline constexpr Method<IEngineInspector, const char*(int32_t, int32_t)> DescribeLayer{4};
+
+// Runs the deleting destructor of a runtime, an engine or an inspector.
+struct Delete {
+  void operator()(void* object) const { (*static_cast<void (***)(void*)>(object))[1](object); }
+};
+
+}  // namespace tftrt::trt

@@ -1,0 +1,65 @@
+// The C interface for looking at TensorRT's registry and at serialized engines.
+#include <dlfcn.h>
+
+#include <memory>
+
+#include "cc/core/json.h"
+#include "cc/core/log.h"
+#include "cc/tensorrt/fields.h"
+#include "cc/tensorrt/library.h"
+
+namespace tftrt::trt {
+namespace {
+
+template <class T>
+using Owned = std::unique_ptr<T, Delete>;
+
+Status ListLayers(const void* bytes, size_t size, std::vector<std::string>& layers) {
+  TFTRT_TRY(LoadStockPlugins());
+  const auto create = reinterpret_cast<IRuntime* (*)(ILogger*, int32_t)>(
+      dlsym(Attached()->core, "createInferRuntime_INTERNAL"));
+  TakeMessages();
+  const Owned<IRuntime> runtime(create ? create(&Logger(), Attached()->version) : nullptr);
+  const Owned<ICudaEngine> engine(runtime ? DeserializeEngine(runtime.get(), bytes, size, nullptr)
+                                          : nullptr);
+  if (!engine) return Invalid(Join(TakeMessages()));
+  const Owned<IEngineInspector> inspector(CreateInspector(engine.get()));
+  for (int i = 0; inspector && i < EngineLayerCount(engine.get()); ++i) {
+    const char* line = DescribeLayer(inspector.get(), i, /*one line*/ 0);
+    layers.push_back(line ? line : "");
+  }
+  return Ok();
+}
+
+}  // namespace
+
+// Deserializes an engine on the current GPU, which must exist. Answers {layers} or {error}.
+TFTRT_C_API const char* tftrt_inspect_engine(const void* bytes, size_t size) {
+  std::vector<std::string> layers;
+  const Status status = ListLayers(bytes, size, layers);
+  return Json(status.ok() ? Json::Object{{"layers", layers}}
+                          : Json::Object{{"error", status.message()}})
+      .Reply();
+}
+
+// Every registered plugin creator, TensorRT's own included. Empty without TensorRT.
+TFTRT_C_API const char* tftrt_plugin_creators() {
+  Json::Array list;
+  int32_t count = 0;
+  IPluginCreator* const* creators =
+      LoadStockPlugins().ok() ? Attached()->registry->getPluginCreatorList(&count) : nullptr;
+  for (int i = 0; i < count; ++i) {
+    Json::Object fields;
+    const PluginFieldCollection* all = creators[i]->getFieldNames();
+    for (int f = 0; all && f < all->nbFields; ++f) {
+      if (all->fields[f].name) fields[all->fields[f].name] = Name(all->fields[f].type);
+    }
+    list.push_back(Json::Object{{"name", creators[i]->getPluginName()},
+                                {"version", creators[i]->getPluginVersion()},
+                                {"namespace", creators[i]->getPluginNamespace()},
+                                {"fields", fields}});
+  }
+  return Json(list).Reply();
+}
+
+}  // namespace tftrt::trt

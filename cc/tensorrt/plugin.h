@@ -1,0 +1,36 @@
+// Any op as a TensorRT plugin, in either flavour.
+#pragma once
+
+#include "cc/core/op.h"
+#include "cc/tensorrt/abi.h"
+
+namespace tftrt::trt {
+
+// What a plugin stores beside its op's attributes. The names begin with an underscore.
+struct PluginOptions {
+  bool implicit_batch = false;
+  Ints unbatched;              // With implicit batch: the constant inputs, which have no batch.
+  Ints ports;                  // With implicit batch: each port as the builder configured it.
+  bool deterministic = false;  // The workspace has room for the deterministic kernels.
+  bool zero_outputs = false;   // INT8 calibration reads the unused tails of bounded outputs.
+
+  Fields fields();
+};
+
+struct Destroy {
+  void operator()(IPluginV2* plugin) const { plugin->destroy(); }
+};
+using PluginPtr = std::unique_ptr<IPluginV2, Destroy>;
+
+TFTRT_API Status MakePlugin(std::unique_ptr<Op> op, PluginOptions options, PluginPtr& plugin);
+
+// `values` holds attributes and options.
+TFTRT_API Status MakePlugin(const OpSpec& spec, Values values, PluginPtr& plugin);
+
+// Op::Infer, and a check that the op can run with axis 0 hidden. `batch` is that axis's symbol.
+TFTRT_API Status CheckImplicitBatch(const Op& op, const Shapes& in, const Dim& batch, Shapes& out);
+
+// Lets the host framework say, at each call, whether results must repeat bit for bit.
+TFTRT_API void SetDeterminismQuery(bool (*query)());
+
+}  // namespace tftrt::trt

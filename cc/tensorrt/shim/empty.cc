@@ -1,0 +1,1 @@
+// Deliberately empty: a shim is only a name. library.cc says why.
