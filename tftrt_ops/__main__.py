@@ -1,0 +1,3 @@
+from tftrt_ops.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,68 @@
+"""Options that several subcommands share."""
+
+import argparse
+import importlib
+import os
+import sys
+from typing import Any
+
+import tftrt_ops
+from tftrt_ops.cli._console import Progress
+
+
+def add_imports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a module that defines ops or registers plugins",
+    )
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--inputs",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="samples, as .npz, .npy or TensorFlow Serving JSON; give the smallest and the largest",
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser, default: str = "FP32") -> None:
+    parser.add_argument(
+        "--precision", type=str.upper, choices=("FP32", "FP16", "INT8"), default=default
+    )
+
+
+def add_rewriting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-rewrite", dest="rewrite", action="store_false", help="leave stock ops as they are"
+    )
+
+
+def add_checks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="fail on any fallback to TensorFlow")
+    parser.add_argument(
+        "--tolerance", type=float, help="the largest error, relative to the largest output value"
+    )
+
+
+def start(args: argparse.Namespace, progress: Progress) -> None:
+    progress("Loading TensorFlow")
+    tftrt_ops.activate()
+    for module in args.modules:
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise ValueError(f"--import {module}: {error}") from None
+
+
+def read_inputs(args: argparse.Namespace) -> list[Any] | None:
+    from tftrt_ops.input_files import read_sample
+
+    return [read_sample(path) for path in args.inputs] if args.inputs else None

@@ -1,0 +1,32 @@
+"""Time a model unconverted, under stock TF-TRT and with the plugins."""
+
+import argparse
+
+from tftrt_ops.cli import _options
+from tftrt_ops.cli._console import Progress, Result
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    _options.add_inputs(parser)
+    _options.add_precision(parser, default="FP16")
+    _options.add_imports(parser)
+    parser.add_argument("--signature", help="the signature to time, if not the default one")
+    parser.add_argument("--repeats", type=int, default=200, help="timed calls for each sample")
+    parser.add_argument("--xla", action="store_true", help="also time the model under XLA")
+
+
+def run(args: argparse.Namespace, progress: Progress) -> Result:
+    _options.start(args, progress)
+    from tftrt_ops.benchmark import benchmark
+
+    result = benchmark(
+        args.model,
+        _options.read_inputs(args),
+        args.precision,
+        signature=args.signature,
+        repeats=args.repeats,
+        xla=args.xla,
+        progress=progress,
+    )
+    return Result(result.to_dict(), str(result))

@@ -1,0 +1,38 @@
+"""Convert a SavedModel, build its engines and check them against the original."""
+
+import argparse
+
+import tftrt_ops
+from tftrt_ops.cli import _options
+from tftrt_ops.cli._console import Progress, Result
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("output", metavar="OUT")
+    _options.add_inputs(parser)
+    _options.add_precision(parser)
+    _options.add_checks(parser)
+    _options.add_rewriting(parser)
+    _options.add_imports(parser)
+    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    parser.add_argument(
+        "--portable", action="store_true", help="save no engines; loading builds them for its GPU"
+    )
+
+
+def run(args: argparse.Namespace, progress: Progress) -> Result:
+    _options.start(args, progress)
+    report = tftrt_ops.convert(
+        args.model,
+        args.output,
+        _options.read_inputs(args),
+        args.precision,
+        strict=args.strict,
+        overwrite=args.force,
+        tolerance=args.tolerance,
+        rewrite_stock_ops=args.rewrite,
+        save_engines=not args.portable,
+        progress=progress,
+    )
+    return Result(report.to_dict(), f"{report}\n\nWrote {args.output}")

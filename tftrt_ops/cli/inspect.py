@@ -1,0 +1,26 @@
+"""Show a model's engines and plugins, or what converting it would do."""
+
+import argparse
+
+import tftrt_ops
+from tftrt_ops.cli import _options
+from tftrt_ops.cli._console import Progress, Result
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--layers", action="store_true", help="list each built engine's layers")
+    _options.add_precision(parser)
+    _options.add_rewriting(parser)
+    _options.add_imports(parser)
+
+
+def run(args: argparse.Namespace, progress: Progress) -> Result:
+    _options.start(args, progress)
+    report = tftrt_ops.inspect(
+        args.model, args.precision, rewrite_stock_ops=args.rewrite, progress=progress
+    )
+    lines = [str(report)]
+    for engine in report.engines if args.layers else ():
+        lines += ["", f"Layers of {engine.name}", *(f"  {layer}" for layer in engine.layers)]
+    return Result(report.to_dict(), "\n".join(lines))

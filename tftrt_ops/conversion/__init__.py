@@ -1,0 +1,1 @@
+"""Converting SavedModels with TF-TRT, checking the result, and loading it."""

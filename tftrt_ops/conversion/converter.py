@@ -1,0 +1,129 @@
+"""TensorFlow's TrtGraphConverterV2, with better defaults and fewer demands on the host."""
+
+import inspect
+import os
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tftrt_ops import _library
+
+_library.require_tftrt()
+
+from tensorflow.python.compiler.tensorrt import trt_convert as stock  # noqa: E402
+
+from tftrt_ops.conversion import manifest  # noqa: E402
+from tftrt_ops.conversion.segmenting import Segmented, Segmenter  # noqa: E402
+
+# TensorFlow lowers its own default to 1 GiB if TensorRT is loaded after it.
+DEFAULT_WORKSPACE_BYTES = 2**31 - 513
+
+
+def _rebound(method: Callable[..., Any], **replacements: Any) -> Callable[..., Any]:
+    """A copy of a stock method that sees other globals. Its checks are inline, so they cannot be
+    overridden, and patching the module would change the stock converter for everyone."""
+    plain = inspect.unwrap(method)
+    scope = {**plain.__globals__, **replacements}
+    return types.FunctionType(plain.__code__, scope, None, plain.__defaults__, plain.__closure__)
+
+
+class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
+    """Takes the stock converter's arguments and has its methods.
+
+    It defaults to dynamic shapes, accepts TensorRT 8.6.0, converts on a host with no GPU, gives
+    engines unique names and keeps FP16 mode from rounding integers. `minimum_segment_size=None`
+    means 3, except for segments with a plugin. `rewrite_stock_ops` moves stock ops that TF-TRT
+    cannot convert onto this package's kernels.
+    """
+
+    def __init__(
+        self,
+        input_saved_model_dir: str | os.PathLike[str] | None = None,
+        input_saved_model_tags: list[str] | None = None,
+        input_saved_model_signature_key: str | None = None,
+        use_dynamic_shape: bool | None = None,
+        dynamic_shape_profile_strategy: str | None = None,
+        max_workspace_size_bytes: int = DEFAULT_WORKSPACE_BYTES,
+        precision_mode: str = "FP32",
+        minimum_segment_size: int | None = 3,
+        maximum_cached_engines: int = 1,
+        use_calibration: bool = True,
+        allow_build_at_runtime: bool = True,
+        conversion_params: Any = None,
+        *,
+        rewrite_stock_ops: bool = False,
+    ) -> None:
+        _rebound(
+            stock.TrtGraphConverterV2.__init__,
+            _check_trt_version_compatibility=_library.require_engine_support,
+        )(
+            self,
+            input_saved_model_dir and os.fspath(input_saved_model_dir),
+            input_saved_model_tags,
+            input_saved_model_signature_key,
+            use_dynamic_shape is None or use_dynamic_shape,
+            dynamic_shape_profile_strategy,
+            max_workspace_size_bytes,
+            precision_mode,
+            1 if minimum_segment_size is None else minimum_segment_size,
+            maximum_cached_engines,
+            use_calibration,
+            allow_build_at_runtime,
+            conversion_params,
+        )
+        self._rewrite_stock_ops = rewrite_stock_ops
+        self._automatic_segments = minimum_segment_size is None
+        self.segmented: Segmented | None = None
+
+    def convert(self, calibration_input_fn: Callable[[], Any] | None = None) -> Any:
+        return self.convert_loaded(None, calibration_input_fn)
+
+    def convert_loaded(
+        self, loaded: Any, calibration_input_fn: Callable[[], Any] | None = None
+    ) -> Any:
+        """`convert`, for a model that has been loaded already."""
+        replacements: dict[str, Any] = {}
+        if loaded is not None:
+            replacements["load"] = types.SimpleNamespace(load=lambda *_: loaded)
+        if _library.gpu_name() is None:
+            if self._need_calibration:
+                raise ValueError("INT8 calibration needs a GPU, and TensorFlow sees none.")
+            on_gpu = types.SimpleNamespace(device="/device:GPU:0")
+            replacements["array_ops"] = types.SimpleNamespace(zeros=lambda _: on_gpu)
+        return _rebound(stock.TrtGraphConverterV2.convert, **replacements)(
+            self, calibration_input_fn
+        )
+
+    def save(
+        self,
+        output_saved_model_dir: str | os.PathLike[str],
+        save_gpu_specific_engines: bool = True,
+        options: Any = None,
+    ) -> None:
+        super().save(os.fspath(output_saved_model_dir), save_gpu_specific_engines, options)
+        if os.path.isdir(output_saved_model_dir):
+            manifest.write(Path(output_saved_model_dir), [self._converted_graph_def])
+
+    def export(self, folder: Path, save_gpu_specific_engines: bool) -> tuple[Any, dict[str, Any]]:
+        """What `save` would write: the function, and the engines, which go to files in `folder`."""
+        saved: list[Any] = []
+        _rebound(
+            stock.TrtGraphConverterV2.save,
+            save=types.SimpleNamespace(save=lambda root, *_, **__: saved.append(root)),
+            tempfile=types.SimpleNamespace(mkdtemp=lambda: str(folder)),
+        )(self, "", save_gpu_specific_engines)
+        return self._converted_func, dict(saved[0].trt_engine_resources)
+
+    def _run_conversion(self, meta_graph_def: Any) -> Any:
+        config = stock._get_tensorrt_rewriter_config(
+            conversion_params=self._conversion_params._replace(allow_build_at_runtime=True),
+            is_dynamic_op=True,
+            use_implicit_batch=not self._use_dynamic_shape,
+            profile_strategy=self._profile_strategy,
+        )
+        segmenter = Segmenter(
+            meta_graph_def, config, self._rewrite_stock_ops, self._automatic_segments
+        )
+        self.segmented = segmenter.run()
+        return self.segmented.graph

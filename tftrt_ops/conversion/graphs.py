@@ -1,0 +1,73 @@
+"""Finds and renames the engine nodes of a GraphDef."""
+
+import re
+import secrets
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+GraphDef = tf.compat.v1.GraphDef
+NodeDef = tf.compat.v1.NodeDef
+
+ENGINE_OP = "TRTEngineOp"
+
+
+def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
+    """The nodes of the graph and of its functions."""
+    yield from graph.node
+    for function in graph.library.function:
+        yield from function.node_def
+
+
+def engine_name(node: NodeDef) -> str:
+    """The key of the node's engine cache, which the whole process shares."""
+    name: str = node.name.rsplit("/", 1)[-1]
+    return name
+
+
+def engine_nodes(graph: GraphDef) -> dict[str, NodeDef]:
+    return {engine_name(node): node for node in all_nodes(graph) if node.op == ENGINE_OP}
+
+
+def segment_of(graph: GraphDef, engine: NodeDef) -> Any:
+    """The FunctionDef that an engine stands for, or None if it was removed."""
+    name = engine.attr["segment_func"].func.name
+    return next((f for f in graph.library.function if f.signature.name == name), None)
+
+
+def segment_nodes(graph: GraphDef, engine: NodeDef) -> list[NodeDef]:
+    function = segment_of(graph, engine)
+    return list(function.node_def) if function else []
+
+
+def fresh_names(graph: GraphDef) -> dict[str, str]:
+    """A name for each engine that no other model, in any process, has."""
+    token = secrets.token_hex(6)
+    return {old: f"{ENGINE_OP}_{token}_{i}" for i, old in enumerate(sorted(engine_nodes(graph)))}
+
+
+def rename_engines(graph: GraphDef, names: Mapping[str, str]) -> None:
+    """Renames engine nodes, their native segments and their caches, in place."""
+    if not names:
+        return
+    pattern = re.compile(f"(?:{'|'.join(map(re.escape, names))})(?![0-9])")
+
+    def rename(text: str) -> str:
+        return pattern.sub(lambda match: names[match[0]], text) if ENGINE_OP in text else text
+
+    for function in graph.library.function:
+        function.signature.name = rename(function.signature.name)
+        function.signature.control_output[:] = map(rename, list(function.signature.control_output))
+        for returns in (function.ret, function.control_ret):
+            entries = dict(returns)
+            returns.clear()
+            for key, source in entries.items():
+                returns[rename(key) if returns is function.control_ret else key] = rename(source)
+    for node in all_nodes(graph):
+        node.name = rename(node.name)
+        node.input[:] = map(rename, list(node.input))
+        if node.op == ENGINE_OP:
+            node.attr["segment_func"].func.name = rename(node.attr["segment_func"].func.name)
+        elif node.op == "CreateTRTResourceHandle":
+            node.attr["resource_name"].s = rename(node.attr["resource_name"].s.decode()).encode()

@@ -1,0 +1,271 @@
+"""Loads converted models safely.
+
+TensorFlow crashes on a saved engine that it cannot deserialize, and keys engine caches by names
+that may clash. So it is given a view of the model, made of links, in which the engines have fresh
+names and only the files that suit this host are left.
+"""
+
+import shutil
+import tempfile
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.saved_model import loader_impl
+
+from tftrt_ops import _library, _native
+from tftrt_ops.conversion import engines, files, foreign, graphs, manifest, samples
+from tftrt_ops.conversion.report import Range, Report
+from tftrt_ops.errors import FallbackError, FallbackWarning, LoadError
+
+_MAX_SHAPES_REMEMBERED = 1024
+
+
+class Signature:
+    """A loaded signature that speaks up about shapes that its engines do not cover."""
+
+    def __init__(
+        self, function: Any, owner: Any, shapes: Mapping[str, Range], strict: bool
+    ) -> None:
+        self.function, self._owner, self._shapes, self._strict = function, owner, shapes, strict
+        self._specs = samples.specs_of(function)
+        self._warned: set[Any] = set()
+
+    def __call__(self, /, *args: Any, **inputs: Any) -> Any:
+        if args:  # TensorFlow binds a positional argument only after printing it into an error.
+            if len(args) + len(inputs) != 1 or len(self._specs) != 1:
+                raise TypeError(f"Pass the inputs by name: {', '.join(self._specs)}")
+            inputs = dict.fromkeys(self._specs, args[0])
+        for name, value in inputs.items():
+            if name in self._specs and not isinstance(value, tf.Tensor):
+                inputs[name] = value = samples.fit({name: value}, {name: self._specs[name]})[name]
+            covered = self._shapes.get(name)
+            if covered and tf.executing_eagerly() and not covered.covers(tuple(value.shape)):
+                self._report(name, tuple(value.shape), covered)
+        return self.function(**inputs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.function, name)
+
+    def _report(self, name: str, shape: tuple[int, ...], covered: Range) -> None:
+        message = (
+            f"Input {name} has the shape {list(shape)}, and the engines were built for {covered}, "
+            "so TensorFlow runs this call without them. Convert with samples of the smallest and "
+            "largest shapes."
+        )
+        if self._strict:
+            raise FallbackError(message)
+        if (name, shape) not in self._warned and len(self._warned) < _MAX_SHAPES_REMEMBERED:
+            self._warned.add((name, shape))
+            warnings.warn(message, FallbackWarning, stacklevel=3)
+
+
+class Model:
+    """A loaded SavedModel. Calling it calls its default signature.
+
+    `report` is the one from its conversion, if it has one. `rebuilt` gives, for each saved engine
+    that did not suit this host, the reason. Other attributes are those of `saved_model`.
+    """
+
+    def __init__(
+        self, saved_model: Any, report: Report | None, rebuilt: dict[str, str], strict: bool
+    ) -> None:
+        self.saved_model, self.report, self.rebuilt = saved_model, report, rebuilt
+        known = report.signatures if report and _library.gpu_name() else {}
+        self.signatures = {
+            key: Signature(
+                function,
+                saved_model,
+                known[key].shapes if key in known and known[key].engines else {},
+                strict,
+            )
+            for key, function in saved_model.signatures.items()
+        }
+
+    def __call__(self, /, *args: Any, **inputs: Any) -> Any:
+        return self.signatures[default_key(self.signatures)](*args, **inputs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.saved_model, name)
+
+
+def default_key(signatures: Mapping[str, Any]) -> str:
+    if "serving_default" in signatures or len(signatures) == 1:
+        return "serving_default" if "serving_default" in signatures else next(iter(signatures))
+    raise ValueError(
+        f"The model has no default signature. It has: {', '.join(signatures) or 'none'}"
+    )
+
+
+def read_graph(model: Path) -> Any:
+    """The SavedModel proto. Raises ValueError if it is damaged."""
+    try:
+        saved = loader_impl.parse_saved_model(str(model))
+    except OSError as error:
+        raise ValueError(f"{model} is not a readable SavedModel: {error}") from None
+    if not saved.meta_graphs:
+        raise ValueError(f"{model} is not a readable SavedModel: its graph file is empty.")
+    return saved
+
+
+def check_ops(model: Path, saved: Any) -> None:
+    for meta_graph in saved.meta_graphs:
+        functions = {function.signature.name for function in meta_graph.graph_def.library.function}
+        used = {node.op for node in graphs.all_nodes(meta_graph.graph_def)} - functions
+        if graphs.ENGINE_OP in used:
+            _library.require_engine_support()
+        if missing := sorted(op for op in used if op_def_registry.get(op) is None):
+            raise LoadError(
+                f"{model} uses ops that are not loaded: {', '.join(missing)}. Import the package "
+                "that defines them first; the command takes --import MODULE."
+            )
+
+
+def _restore_mappings(model: Path, recorded: manifest.Manifest) -> None:
+    if _library.gpu_name() is None:
+        return  # No engine will be built or loaded.
+    for mapping in recorded.mappings:
+        if foreign.mappings().get(mapping.op, mapping).plugin != mapping.plugin:
+            raise LoadError(
+                f"{model} converts {mapping.op} to the plugin {mapping.plugin}, but this process "
+                f"converts it to {foreign.mappings()[mapping.op].plugin}."
+            )
+        try:
+            foreign.install(mapping)
+        except (ValueError, TypeError) as error:
+            source = (
+                f" from {mapping.library}. Pass its path in libraries=" if mapping.library else ""
+            )
+            raise LoadError(f"{model} needs the plugin {mapping.plugin}{source}. {error}") from None
+
+
+def _misfit(path: Path, trusted: bool) -> str | None:
+    try:
+        for plan in engines.read_plans(path):
+            if not trusted:
+                engines.list_layers(plan)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _misfits(model: Path, saved: Any, recorded: manifest.Manifest | None) -> dict[str, str]:
+    if _library.gpu_name() is None:
+        return {}  # The files will not be read.
+    trusted = recorded is not None and recorded.built_for == manifest.this_host()
+    stored = {
+        node.attr["resource_name"].s.decode()
+        for meta_graph in saved.meta_graphs
+        for node in graphs.all_nodes(meta_graph.graph_def)
+        if node.op == "CreateTRTResourceHandle"
+    }
+    return {n: why for n in sorted(stored) if (why := _misfit(engines.file_of(model, n), trusted))}
+
+
+def _make_view(model: Path, saved: Any, emptied: Iterable[str], view: Path) -> None:
+    (view / "saved_model.pb").write_bytes(saved.SerializeToString())
+    (view / "assets").mkdir()
+    for name in emptied:
+        engines.file_of(view, name).touch()
+    for source in [*model.glob("variables"), *model.glob("assets/*")]:
+        link = view / source.relative_to(model)
+        if not link.exists():
+            link.symlink_to(source.resolve())
+
+
+def _build_missing(
+    model: Path,
+    graph: graphs.GraphDef,
+    names: Mapping[str, str],
+    report: Report | None,
+    misfits: Mapping[str, str],
+) -> None:
+    """Builds, for their recorded shapes, the engines that were not saved or were set aside."""
+    nodes = graphs.engine_nodes(graph)
+    ranges = {engine.name: engine.shapes for engine in report.engines} if report else {}
+    for name, fresh in names.items():
+        file, node = engines.file_of(model, name), nodes[fresh]
+        if name not in misfits and file.exists() and file.stat().st_size:
+            continue
+        cause = f"The saved engine {name} cannot be used: {misfits.get(name)}."
+        try:
+            if graphs.segment_of(graph, node) is None:
+                raise ValueError("it was saved without its native segment")
+            if ranges.get(name):
+                engines.rebuild(graph, node, ranges[name])
+            elif name in misfits and "_allow_build_at_runtime" in node.attr:
+                if not node.attr["_allow_build_at_runtime"].b:
+                    raise ValueError("it was saved with allow_build_at_runtime=False")
+        except ValueError as error:
+            raise LoadError(
+                f"{cause if name in misfits else name} It could not be built: {error}"
+            ) from None
+        if name in misfits:
+            outcome = (
+                "It was rebuilt"
+                if ranges.get(name)
+                else "The first call will rebuild it, for that shape only"
+            )
+            warnings.warn(f"{cause} {outcome}.", FallbackWarning, stacklevel=3)
+
+
+def load(
+    saved_model_dir: files.PathLike,
+    *,
+    libraries: Iterable[files.PathLike] = (),
+    rebuild: bool = True,
+    strict: bool = False,
+) -> Model:
+    """Loads a SavedModel, after checking that its saved engines suit this GPU and TensorRT.
+
+    An engine that does not is rebuilt, or with `rebuild=False` raises LoadError. `libraries` are
+    plugin libraries to load first. With `strict`, a host with no GPU, or a call whose shapes the
+    engines do not cover, raises FallbackError.
+    """
+    model = files.find_model(saved_model_dir)
+    saved, recorded = read_graph(model), manifest.read(model)
+    check_ops(model, saved)
+    for library in libraries:
+        foreign.load_plugin_library(library)
+    graph = saved.meta_graphs[0].graph_def
+    names = graphs.fresh_names(graph)
+    report = recorded.report if recorded else None
+    if not names:
+        return Model(load_plain(model), report, {}, strict)
+    if strict and _library.gpu_name() is None:
+        raise FallbackError("TensorFlow sees no GPU, so the engines' native segments would run.")
+
+    if recorded:
+        _restore_mappings(model, recorded)
+    misfits = _misfits(model, saved, recorded)
+    if misfits and not rebuild:
+        raise LoadError(
+            " ".join(f"The saved engine {n} cannot be used: {why}." for n, why in misfits.items())
+        )
+
+    for meta_graph in saved.meta_graphs:
+        graphs.rename_engines(meta_graph.graph_def, names)
+    view = Path(tempfile.mkdtemp(prefix="tftrt-ops-"))
+    try:
+        _make_view(model, saved, misfits, view)
+        loaded = load_plain(view, shown_as=model)
+    except BaseException:
+        shutil.rmtree(view)
+        raise
+    weakref.finalize(loaded, shutil.rmtree, view, ignore_errors=True)
+    if _library.gpu_name():
+        weakref.finalize(loaded, engines.release, list(names.values())).atexit = False
+        _build_missing(model, graph, names, report, misfits)
+    _native.take_messages()
+    return Model(loaded, report, misfits, strict)
+
+
+def load_plain(model: Path, shown_as: Path | None = None) -> Any:
+    try:
+        return tf.saved_model.load(str(model))
+    except (tf.errors.OpError, OSError, IndexError) as error:
+        raise LoadError(f"TensorFlow cannot load {shown_as or model}: {error}") from error

@@ -1,0 +1,25 @@
+"""The package's exceptions and warnings."""
+
+
+class SetupError(ImportError):
+    """Something that the package needs is missing or does not match. The text has the remedy."""
+
+
+class ConversionError(RuntimeError):
+    """A converted model failed a check. Nothing was written."""
+
+    def __init__(self, message: str, report: object = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class LoadError(RuntimeError):
+    """A saved model cannot be served in this process."""
+
+
+class FallbackError(RuntimeError):
+    """In strict mode, a call would have run outside its engines."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """Work that was meant for an engine runs in TensorFlow, or an engine was rebuilt."""
