@@ -2,8 +2,8 @@
 // foreign-function binding would declare it. No wheel ships TensorRT's headers.
 //
 // Order matters throughout: a virtual function's position is its vtable slot. The classes keep
-// TensorRT's names so that run-time type information agrees. tests/abi_probe.cc compares all of
-// this with an SDK.
+// TensorRT's names so that run-time type information agrees. tests/native/abi_probe.cc compares
+// all of this with an SDK.
 #pragma once
 
 #include <cstddef>
