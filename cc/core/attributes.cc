@@ -129,7 +129,7 @@ Status Scalar::RoundTo(DType type, const std::string& name) {
 void Fields::operator()(const char* name, bool& member) {
   list_.push_back({name, Field::Kind::kBool, [&member] { return Value(int64_t{member}); },
                    [name, &member](const Value& value) {
-                     int64_t flag;
+                     int64_t flag = 0;
                      TFTRT_TRY(ReadInt(name, value, {0, 1}, flag));
                      member = flag;
                      return Ok();

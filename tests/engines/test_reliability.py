@@ -1,0 +1,161 @@
+"""Engines that do not fit, many threads, and many loads."""
+
+import ctypes
+import gc
+import json
+import shutil
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import models, reference
+
+import tftrt_ops
+from tftrt_ops.conversion import engines, manifest
+
+pytestmark = pytest.mark.gpu
+
+CONVERT = """
+import sys, numpy as np, tftrt_ops
+tftrt_ops.convert(*sys.argv[1:], [{"x": np.ones((n, 4), "f")} for n in (1, 400)], strict=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sandwich")
+    inputs = [models.batch(1), models.batch(400)]
+    tftrt_ops.convert(models.save_sandwich(folder / "a"), folder / "b", inputs, strict=True)
+    return folder / "b"
+
+
+def assert_served_by_plugins(model, size=7):
+    before = tftrt_ops.plugin_runs()["TftrtIncrement"]
+    with engines.fallback_forbidden():
+        y = model(**models.batch(size))["y"]
+    assert tftrt_ops.plugin_runs()["TftrtIncrement"] == before + 1
+    np.testing.assert_allclose(y, models.sandwich(**models.batch(size))["y"], rtol=1e-5)
+
+
+def from_another_host(model, edit):
+    """Changes the engine and gives it valid checksums, as a file from elsewhere would have."""
+    (file,) = model.glob("assets/trt-serialized-engine.*")
+    (record,) = tf.data.TFRecordDataset(str(file)).as_numpy_iterator()
+    with tf.io.TFRecordWriter(str(file)) as writer:
+        writer.write(edit(record))
+    recorded = json.loads((model / manifest.PATH).read_text())
+    recorded["built_for"]["gpu"] = "another"
+    (model / manifest.PATH).write_text(json.dumps(recorded))
+
+
+def other_tensorrt(record):
+    version = record.index(b"ftrt") + 8  # The serialization version follows the magic number.
+    return record[:version] + bytes([record[version] ^ 1]) + record[version + 1 :]
+
+
+def truncate(model):
+    (file,) = model.glob("assets/trt-serialized-engine.*")
+    file.write_bytes(file.read_bytes()[:-100])
+
+
+DAMAGE = {
+    "truncated": truncate,
+    "other-tensorrt": lambda model: from_another_host(model, other_tensorrt),
+    "missing-plugin": lambda model: from_another_host(model, lambda r: r.replace(b"TftrtIncrement", b"TftrtUnheardOf")),
+    "newer-plugin": lambda model: from_another_host(model, lambda r: r.replace(b"TFTO\x01", b"TFTO\x02")),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_misfit_engine_is_named_or_rebuilt(converted, tmp_path, damage):
+    model = Path(shutil.copytree(converted, tmp_path / "model"))
+    DAMAGE[damage](model)
+    with pytest.raises(tftrt_ops.LoadError, match="cannot be used") as raised:
+        tftrt_ops.load(model, rebuild=False)
+    print(raised.value)
+    with pytest.warns(tftrt_ops.FallbackWarning, match="It was rebuilt"):
+        loaded = tftrt_ops.load(model)
+    for size in (1, 7, 400):
+        assert_served_by_plugins(loaded, size)
+
+
+def test_misfit_shapes_are_reported(converted):
+    model = tftrt_ops.load(converted)
+    with pytest.warns(tftrt_ops.FallbackWarning, match=r"\[401, 4\].*1\.\.400"):
+        y = model(**models.batch(401))["y"]
+    np.testing.assert_allclose(y, models.sandwich(**models.batch(401))["y"], rtol=1e-5)
+    with pytest.raises(tftrt_ops.FallbackError):
+        tftrt_ops.load(converted, strict=True)(**models.batch(401))
+    report = tftrt_ops.verify(converted.with_name("a"), converted, [models.batch(401)], strict=True)
+    assert not report.passed and not report.engines_ran
+
+
+def test_model_converted_with_no_gpu_builds_its_engines_on_load(converted, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        models.python(CONVERT.replace("True", "False"), converted.with_name("a"), tmp_path / "portable")
+    model = tftrt_ops.load(tmp_path / "portable")
+    for size in (1, 7, 400):
+        assert_served_by_plugins(model, size)
+
+
+def memory_in_use():
+    """Bytes of host heap, and of TensorFlow's device memory, which TensorRT allocates from."""
+
+    class Heap(ctypes.Structure):
+        _fields_ = [(f"f{i}", ctypes.c_size_t) for i in range(10)]
+
+    gc.collect()
+    tf.test.experimental.sync_devices()
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Heap
+    return mallinfo().f7 + mallinfo().f4, tf.config.experimental.get_memory_info("GPU:0")["current"]
+
+
+def test_fifty_loads_leak_nothing(converted):
+    used = []
+    for cycle in range(55):
+        assert_served_by_plugins(tftrt_ops.load(converted))
+        if cycle in (4, 54):
+            used.append(memory_in_use())
+    (host, device), (host_after, device_after) = used
+    print(f"over 50 loads: host {host_after - host:+} bytes, device {device_after - device:+} bytes")
+    assert device_after <= device
+    assert host_after - host < 50 * 2**20
+
+
+def test_eight_threads_share_two_models(converted, tmp_path):
+    def other(x):
+        values, _, inverse, _ = tftrt_ops.unique(tftrt_ops.increment(x, 2), size=16)
+        return {"y": values, "inverse": inverse}
+
+    models.python(CONVERT, models.save(tmp_path / "a", other, x=[None, 4]), tmp_path / "b")
+    loaded = [tftrt_ops.load(converted), tftrt_ops.load(tmp_path / "b")]
+    work = []
+    for size in (1, 3, 64, 65, 400):
+        x = models.batch(size, seed=size)["x"]
+        values, _, inverse, _, _ = reference.unique(x + 2, size=16)
+        work.append((loaded[0], tf.constant(x), {"y": loaded[0](x=x)["y"].numpy()}))
+        np.testing.assert_allclose(work[-1][2]["y"], models.sandwich(x)["y"], rtol=1e-5)
+        work.append((loaded[1], tf.constant(x), {"y": values, "inverse": inverse}))
+
+    def wrong_answers(thread, calls):
+        wrong = 0
+        for i in np.random.default_rng(thread).integers(0, len(work), calls):
+            model, x, expected = work[i]
+            wrong += not all(np.array_equal(y.numpy(), expected[name]) for name, y in model(x=x).items())
+        return wrong
+
+    with engines.fallback_forbidden(), warnings.catch_warnings(), ThreadPoolExecutor(8) as pool:
+        warnings.simplefilter("error", tftrt_ops.FallbackWarning)
+        assert not any(pool.map(wrong_answers, range(8), [250] * 8))
+        (host, device), before = memory_in_use(), tftrt_ops.plugin_runs()["TftrtIncrement"]
+        assert not any(pool.map(wrong_answers, range(8), [12500] * 8))
+        host_after, device_after = memory_in_use()
+    print(f"over 100,000 calls: host {host_after - host:+} bytes, device {device_after - device:+} bytes")
+    assert tftrt_ops.plugin_runs()["TftrtIncrement"] - before == 100_000
+    assert device_after <= device
+    assert host_after - host < 2**21
