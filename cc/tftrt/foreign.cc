@@ -17,6 +17,8 @@ namespace {
 // with the name of a node attribute or "const:FIELD" with a value.
 using Mapping = Values;
 
+constexpr trt::PluginFieldType kDimsField{7};
+
 struct Mappings {
   struct Entry {
     std::optional<Mapping> mapping;
@@ -36,6 +38,21 @@ std::string Text(const Mapping& mapping, const std::string& key) {
   const auto found = mapping.find(key);
   const auto* text = found == mapping.end() ? nullptr : std::get_if<std::string>(&found->second);
   return text ? *text : "";
+}
+
+std::string Label(const char* name, const char* version, const char* space) {
+  return Concat(space && *space ? Concat(space, "::") : "", name, " v", version);
+}
+
+// Many creators declare a field by its name alone. It then gets TensorRT's usual type for the
+// value.
+trt::PluginFieldType TypeFor(trt::PluginFieldType declared, const Value& value) {
+  using Type = trt::PluginFieldType;
+  if (declared <= Type::kCHAR || declared == kDimsField) return declared;
+  if (std::holds_alternative<std::string>(value)) return Type::kCHAR;
+  const bool integral =
+      std::holds_alternative<int64_t>(value) || std::holds_alternative<Ints>(value);
+  return integral ? Type::kINT32 : Type::kFLOAT32;
 }
 
 Status MakePlugin(const Mapping& mapping, const tensorflow::NodeDef& node, trt::PluginPtr& plugin) {
@@ -62,6 +79,7 @@ Status MakePlugin(const Mapping& mapping, const tensorflow::NodeDef& node, trt::
     } else {
       continue;
     }
+    field.type = TypeFor(field.type, *value);
     TFTRT_TRY(trt::WriteField(*value, field, storage.emplace_back()));
     fields.push_back(field);
   }
@@ -87,13 +105,19 @@ Status CheckFit(const trt::IPluginV2& plugin, const stock::OpConverterParams& pa
       return Unsupported("plugins take float32, float16 and int32, not ", DataTypeString(type));
     }
   }
-  const bool dynamic = plugin.getTensorRTVersion() >> 24 == int(trt::PluginVersion::kV2_DYNAMICEXT);
+  const int flavour = plugin.getTensorRTVersion() >> 24;  // Zero for a plain IPluginV2.
+  const bool dynamic = flavour == int(trt::PluginVersion::kV2_DYNAMICEXT);
   if (dynamic && params.use_implicit_batch) return Unsupported("it needs use_dynamic_shape=True");
+  if (!flavour && !params.use_implicit_batch)
+    return Unsupported("it needs use_dynamic_shape=False");
   for (const stock::TRT_TensorOrWeights& input : params.inputs) {
-    if (dynamic || params.use_implicit_batch || tensorrt::HasStaticShape(input.GetTrtDims()))
-      continue;
-    return Unsupported(
-        "it takes no dynamic shapes. Fix the shapes, or pass use_dynamic_shape=False");
+    if (params.use_implicit_batch && input.is_weights()) {
+      return Unsupported("a constant input has no batch axis, so it needs use_dynamic_shape=True");
+    }
+    if (!dynamic && !params.use_implicit_batch && !tensorrt::HasStaticShape(input.GetTrtDims())) {
+      return Unsupported(
+          "it takes no dynamic shapes. Fix the shapes, or pass use_dynamic_shape=False");
+    }
   }
   return Ok();
 }
@@ -127,6 +151,34 @@ absl::Status ConvertMapped(const stock::OpConverterParams* params) {
 }
 
 }  // namespace
+
+// Answers {fields} with each field's type, {registered} if there is no such plugin, or {error}.
+// Only this creator is asked for its fields: some of TensorRT's own log errors when they are.
+TFTRT_C_API const char* tftrt_describe_plugin(const char* name, const char* version,
+                                              const char* space) {
+  if (const Status status = trt::LoadStockPlugins(); !status.ok()) {
+    return Json(Json::Object{{"error", status.message()}}).Reply();
+  }
+  int32_t count = 0;
+  trt::IPluginCreator* const* creators = trt::Attached()->registry->getPluginCreatorList(&count);
+  std::vector<std::string> registered;
+  for (int i = 0; i < count; ++i) {
+    trt::IPluginCreator& creator = *creators[i];
+    const std::string label =
+        Label(creator.getPluginName(), creator.getPluginVersion(), creator.getPluginNamespace());
+    registered.push_back(label);
+    if (label != Label(name, version, space)) continue;
+    Json::Object fields;
+    const trt::PluginFieldCollection* declared = creator.getFieldNames();
+    for (int f = 0; declared && f < declared->nbFields; ++f) {
+      const trt::PluginField& field = declared->fields[f];
+      if (field.name)
+        fields[field.name] = field.type == kDimsField ? "dims" : trt::Name(field.type);
+    }
+    return Json(Json::Object{{"fields", fields}}).Reply();
+  }
+  return Json(Json::Object{{"registered", registered}}).Reply();
+}
 
 // Takes a serialized op name and Mapping. An empty Mapping restores the op's earlier converter.
 // Returns null, or the error.

@@ -5,6 +5,7 @@ import signal
 import threading
 
 import tftrt_ops
+from tftrt_ops import serving
 from tftrt_ops.cli import _options
 from tftrt_ops.cli._console import Progress, Result
 
@@ -44,8 +45,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, progress: Progress) -> Result:
-    from tftrt_ops import serving
-
     settings = serving.Settings(
         args.name,
         args.host,
@@ -56,6 +55,7 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         args.batch_delay,
         args.max_request_mib,
     )
+    settings.check_ports()
     serving.require_triton()
     _options.start(args, progress)
     progress("Loading the model")

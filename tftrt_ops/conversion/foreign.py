@@ -11,14 +11,16 @@ import numpy as np
 from tensorflow.python.framework import op_def_registry
 
 from tftrt_ops import _library, _native, tensorrt_setup
-from tftrt_ops.errors import SetupError
+from tftrt_ops.errors import LoadError, SetupError
 
 # The kinds of node attribute that each type of plugin field takes.
 _INTEGERS = ("int", "bool", "list(int)", "list(bool)")
+_NUMBERS = ("float", "list(float)", *_INTEGERS)
 _TAKES = {
     "char": ("string", "type"),
     **dict.fromkeys(("int8", "int16", "int32"), _INTEGERS),
-    **dict.fromkeys(("float16", "float32", "float64"), ("float", "list(float)", *_INTEGERS)),
+    **dict.fromkeys(("float16", "float32", "float64"), _NUMBERS),
+    "unknown": ("string", "type", *_NUMBERS),  # Declared by name alone: the value decides.
 }
 
 
@@ -33,6 +35,16 @@ class PluginMapping:
     constants: dict[str, Any]
     omitted: list[str]
 
+    def __post_init__(self) -> None:
+        """A manifest may hold anything."""
+        names = [self.op, self.plugin, self.version, self.namespace, self.library or ""]
+        names += [*self.attributes.values(), *self.omitted]
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f"The names of ops, plugins and attributes are strings, got {names}.")
+        for field, value in self.constants.items():
+            if not isinstance(value, str):
+                _constant(field, value)
+
 
 _mappings: dict[str, PluginMapping] = {}
 
@@ -42,48 +54,73 @@ def mappings() -> Mapping[str, PluginMapping]:
 
 
 def load_plugin_library(path: str | os.PathLike[str]) -> None:
-    tensorrt_setup.require()
-    # Global, and ahead of TensorFlow's stubs, so that the library registers with TensorRT itself.
+    """Loads a library whose plugins register themselves, as REGISTER_TENSORRT_PLUGIN does."""
+    # Global, so that the library finds TensorRT's getPluginRegistry whether or not it links to it.
     ctypes.CDLL(tensorrt_setup.require().path, os.RTLD_GLOBAL)
+    # The loader looks for a bare name on its own search path, and not in the working directory.
+    name = os.path.abspath(path) if os.path.isfile(path) else os.fspath(path)
     try:
-        ctypes.CDLL(os.fspath(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        ctypes.CDLL(name, os.RTLD_NOW | os.RTLD_NODELETE)
     except OSError as error:
         raise SetupError(f"The plugin library did not load: {error}") from None
 
 
 def _declared_fields(plugin: str, version: str, namespace: str) -> dict[str, str]:
     tensorrt_setup.require()
-    creators = _native.ask("tftrt_plugin_creators")
-    for creator in creators:
-        if (creator["name"], creator["version"], creator["namespace"]) == (
-            plugin,
-            version,
-            namespace,
-        ):
-            fields: dict[str, str] = creator["fields"]
-            return fields
-    labels = sorted(
-        f"{c['namespace'] + '::' if c['namespace'] else ''}{c['name']} v{c['version']}"
-        for c in creators
-    )
-    close = difflib.get_close_matches(f"{plugin} v{version}", labels, n=1)
+    names = (text.encode() for text in (plugin, version, namespace))
+    answer = _native.ask("tftrt_describe_plugin", *names, library=_library.converter_library())
+    if "error" in answer:
+        raise SetupError(answer["error"])
+    if "fields" in answer:
+        fields: dict[str, str] = answer["fields"]
+        return fields
+    wanted = f"{namespace}{'::' if namespace else ''}{plugin} v{version}"
+    close = difflib.get_close_matches(wanted, answer["registered"], n=1, cutoff=0.7)
+    hint = f"Did you mean {close[0]}? " if close else ""
     raise ValueError(
-        f"TensorRT has no plugin {plugin} v{version}. {f'Did you mean {close[0]}? ' if close else ''}"
-        f"Pass library= to load one. These are registered: {', '.join(labels)}"
+        f"TensorRT has no plugin {wanted}. {hint}If a library has it, pass that as library=. "
+        f"These are registered: {', '.join(sorted(answer['registered']))}"
+    )
+
+
+def _constant(field: str, value: Any) -> _native.Value:
+    """`value` as plain data, which a manifest can hold."""
+    try:
+        if isinstance(value, bytes):
+            return value.decode()
+        array = np.asarray(value)
+        if array.dtype.kind in "biuf":
+            plain: _native.Value = (array.ravel() if array.ndim else array).tolist()
+            return plain
+    except ValueError:
+        pass
+    raise TypeError(
+        f"The field {field} takes an attribute's name, numbers, UTF-8 bytes or None, got {value!r}."
     )
 
 
 def _kind_of(constant: Any) -> str:
     if isinstance(constant, str):
         return "string"
-    kind = np.asarray(constant).dtype.kind
-    return "int" if kind in "biu" else "float" if kind == "f" else type(constant).__name__
+    array = np.asarray(constant)
+    return "int" if array.dtype.kind in "biu" or not array.size else "float"
+
+
+def _check_range(field: str, declared: str, constant: Any) -> None:
+    if _kind_of(constant) == "int" and (declared.startswith("int") or declared == "unknown"):
+        limits = np.iinfo("int32" if declared == "unknown" else declared)
+        if outside := [n for n in np.ravel(constant).tolist() if not limits.min <= n <= limits.max]:
+            raise ValueError(
+                f"The field {field} is {limits.dtype}, which cannot hold {outside[0]}."
+            )
 
 
 def _check(mapping: PluginMapping) -> None:
     op_def = op_def_registry.get(mapping.op)
     if op_def is None:
         raise ValueError(f"TensorFlow has no op {mapping.op}. Load its library first.")
+    if mapping.op in _native.registered_ops():
+        raise ValueError(f"{mapping.op} has a definition, so it is its own plugin already.")
     attrs = {attr.name: attr.type for attr in op_def.attr}
     declared = _declared_fields(mapping.plugin, mapping.version, mapping.namespace)
     available = (
@@ -105,6 +142,8 @@ def _check(mapping: PluginMapping) -> None:
     for field, kind in kinds.items():
         if kind not in _TAKES.get(declared[field], ()):
             raise TypeError(f"The field {field} is {declared[field]}, not {kind}. {available}")
+    for field, value in mapping.constants.items():
+        _check_range(field, declared[field], value)
 
 
 def _send(op: str, values: Mapping[str, _native.Value]) -> None:
@@ -124,6 +163,35 @@ def install(mapping: PluginMapping) -> None:
     }
     _send(mapping.op, values)
     _mappings[mapping.op] = mapping
+
+
+def restore(recorded: PluginMapping) -> None:
+    """Installs the mapping that a model recorded. Raises LoadError with what is missing."""
+    present = _mappings.get(recorded.op)
+    if present is not None:
+        if dataclasses.replace(present, library=recorded.library) != recorded:
+            raise LoadError(
+                f"it converts {recorded.op} to {_describe(recorded)}, but this process converts it "
+                f"to {_describe(present)}. Call unregister_plugin({recorded.op!r}) first."
+            )
+        return
+    try:
+        _declared_fields(recorded.plugin, recorded.version, recorded.namespace)
+    except ValueError:
+        raise LoadError(
+            f"it needs the plugin {recorded.plugin} v{recorded.version} from "
+            f"{recorded.library or 'a library'}, which is not loaded. Pass the library's path in "
+            "libraries=, or with --import a module that calls register_plugin."
+        ) from None
+    try:
+        install(recorded)
+    except (ValueError, TypeError) as error:
+        raise LoadError(f"its record of {recorded.plugin} does not fit here. {error}") from None
+
+
+def _describe(mapping: PluginMapping) -> str:
+    fields = {**mapping.attributes, **mapping.constants, **dict.fromkeys(mapping.omitted)}
+    return f"{mapping.plugin} v{mapping.version} with the fields {fields}"
 
 
 def register_plugin(
@@ -147,28 +215,16 @@ def register_plugin(
     declared = _declared_fields(plugin, str(version), namespace)
     sources = {a.name: a.name for a in (op_def.attr if op_def else ()) if a.name in declared}
     sources.update(fields or {})
-
-    def constant(value: Any) -> Any:
-        if isinstance(value, bytes):
-            return value.decode()
-        array = np.asarray(value)
-        return array.ravel().tolist() if array.ndim else array.tolist()
-
+    omitted = sorted(field for field, source in sources.items() if source is None)
+    attributes = {field: source for field, source in sources.items() if isinstance(source, str)}
+    constants = {
+        field: _constant(field, source)
+        for field, source in sources.items()
+        if field not in attributes and field not in omitted
+    }
+    file = None if library is None else os.path.basename(library)
     install(
-        PluginMapping(
-            op,
-            plugin,
-            str(version),
-            namespace,
-            None if library is None else os.path.basename(library),
-            {f: s for f, s in sources.items() if isinstance(s, str)},
-            {
-                f: constant(s)
-                for f, s in sources.items()
-                if s is not None and not isinstance(s, str)
-            },
-            [f for f, s in sources.items() if s is None],
-        )
+        PluginMapping(op, plugin, str(version), namespace, file, attributes, constants, omitted)
     )
 
 

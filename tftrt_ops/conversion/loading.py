@@ -17,7 +17,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.saved_model import loader_impl
 
-from tftrt_ops import _library, _native
+from tftrt_ops import _library, _native, tensorrt_setup
 from tftrt_ops.conversion import engines, files, foreign, graphs, manifest, samples
 from tftrt_ops.conversion.report import Range, Report
 from tftrt_ops.errors import FallbackError, FallbackWarning, LoadError
@@ -126,21 +126,17 @@ def check_ops(model: Path, saved: Any) -> None:
 
 
 def _restore_mappings(model: Path, recorded: manifest.Manifest) -> None:
-    if _library.gpu_name() is None:
-        return  # No engine will be built or loaded.
+    """With no GPU the native segments run, so a missing plugin is only a warning."""
+    if not recorded.mappings or tensorrt_setup.find() is None:
+        return
     for mapping in recorded.mappings:
-        if foreign.mappings().get(mapping.op, mapping).plugin != mapping.plugin:
-            raise LoadError(
-                f"{model} converts {mapping.op} to the plugin {mapping.plugin}, but this process "
-                f"converts it to {foreign.mappings()[mapping.op].plugin}."
-            )
         try:
-            foreign.install(mapping)
-        except (ValueError, TypeError) as error:
-            source = (
-                f" from {mapping.library}. Pass its path in libraries=" if mapping.library else ""
-            )
-            raise LoadError(f"{model} needs the plugin {mapping.plugin}{source}. {error}") from None
+            foreign.restore(mapping)
+        except LoadError as error:
+            message = f"The engines of {model} cannot run: {error}"
+            if _library.gpu_name():
+                raise LoadError(message) from None
+            warnings.warn(message, FallbackWarning, stacklevel=3)
 
 
 def _misfit(path: Path, trusted: bool) -> str | None:

@@ -1,0 +1,73 @@
+"""A scaffolded op, built outside the checkout, runs as a plugin after a reload."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tftrt_ops import _native, scaffold
+
+pytestmark = [pytest.mark.gpu, pytest.mark.tensorrt, pytest.mark.slow]
+
+# check_op builds the one engine. The folder in which it saves that is kept for RELOAD.
+CHECK = """
+import contextlib, dataclasses, json
+from pathlib import Path
+import numpy as np
+from my_op import my_op
+from tftrt_ops import testing
+
+testing.files.scratch = lambda: contextlib.nullcontext(Path.cwd())
+result = testing.check_op(lambda x: my_op(x * 2, limit=3.0) + 1, np.load("x.npy"))
+print(json.dumps(dataclasses.asdict(result)))
+"""
+
+RELOAD = """
+import json
+import numpy as np
+import my_op, tftrt_ops
+from tftrt_ops.conversion import engines
+
+model = tftrt_ops.load("converted", rebuild=False, strict=True)
+before = tftrt_ops.plugin_runs()["MyOp"]
+with engines.fallback_forbidden():
+    y = model(-np.load("x.npy"))["output_0"].numpy()
+print(json.dumps({"y": y.tolist(), "runs": tftrt_ops.plugin_runs()["MyOp"] - before}))
+"""
+
+
+def run(folder, *command):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(project):
+    """With CMake alone, because pip would download its build backend. Returns the import folder."""
+    source = project / "src"
+    options = [f"-DTFTRT_OPS_DIR={_native.package_dir()}", f"-DPython_EXECUTABLE={sys.executable}"]
+    run(project, "cmake", "-S", ".", "-B", "build", *options)
+    run(project, "cmake", "--build", "build", "--parallel", "2")
+    run(project, "cmake", "--install", "build", "--prefix", source)
+    return source
+
+
+def test_the_plugin_runs_after_a_reload_in_a_new_process(tmp_path):
+    if not (shutil.which("cmake") and (shutil.which("nvcc") or os.environ.get("CUDACXX"))):
+        pytest.skip("needs cmake and nvcc")
+    scaffold.write_project(tmp_path / "project", "MyOp")
+    folder = build(tmp_path / "project")
+    x = np.random.default_rng(0).normal(0, 2, (5, 300)).astype(np.float32)
+    np.save(folder / "x.npy", x)
+
+    checked = json.loads(run(folder, sys.executable, "-c", CHECK).splitlines()[-1])
+    assert checked["in_segment"]
+    assert list(checked["ran"]) == ["cpu", "gpu", "plugin", "reloaded"], checked["skipped"]
+
+    reloaded = json.loads(run(folder, sys.executable, "-c", RELOAD).splitlines()[-1])
+    assert reloaded["runs"] == 1
+    np.testing.assert_allclose(reloaded["y"], 3 * np.tanh(-2 * x / 3) + 1, atol=1e-5)

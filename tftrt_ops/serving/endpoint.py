@@ -1,0 +1,171 @@
+"""One signature as a Triton model: its ports, its warm-up and its answers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tftrt_ops.conversion import compare, graphs, loading, pipeline, samples
+from tftrt_ops.conversion.report import Range
+from tftrt_ops.errors import FallbackError
+from tftrt_ops.serving import batching, wire
+from tftrt_ops.serving.settings import Settings
+from tftrt_ops.serving.wire import Arrays
+
+
+class Endpoint:
+    """`max_batch` is 0 if requests are not joined, and `batching` then says why."""
+
+    def __init__(self, name: str, signature: loading.Signature, max_request_mib: int) -> None:
+        self.name, self._signature, self._max_request_mib = name, signature, max_request_mib
+        self.inputs = samples.specs_of(signature)
+        self.outputs: Mapping[str, Any] = signature.structured_outputs
+        self.max_batch, self.batching, self.warm = 0, "", False
+        if not self.inputs:
+            raise ValueError("Triton needs a model to have an input")
+        for port, spec in [*self.inputs.items(), *self.outputs.items()]:
+            if not isinstance(spec, tf.TensorSpec | tf.Tensor) or not _travels(spec.dtype):
+                raise ValueError(f"Triton cannot carry {port}, which is {spec}")
+        if unranked := [port for port, spec in self.inputs.items() if spec.shape.rank is None]:
+            raise ValueError(f"Triton needs the rank of the input {unranked[0]}")
+
+    def dims(self, spec: Any) -> tuple[int, ...]:
+        """The shape as Triton declares it: with no batch axis, and never empty."""
+        if spec.shape.rank is None:
+            return (-1,)
+        extents = spec.shape.as_list()[1 if self.max_batch else 0 :]
+        return tuple(-1 if n is None else n for n in extents) or (1,)
+
+    def __call__(self, requests: Sequence[Mapping[str, Any]]) -> list[Arrays]:
+        """Answers the requests that Triton has put into one batch."""
+        requests = [wire.unpack(request) for request in requests]
+        refusals = [self._refusal(request) for request in requests]
+        accepted = [r for r, refusal in zip(requests, refusals, strict=True) if not refusal]
+        answers = iter(self._answer(accepted) if accepted else ())
+        return [refusal or wire.pack(next(answers)) for refusal in refusals]
+
+    def _refusal(self, request: Mapping[str, Any]) -> Arrays | None:
+        size = sum(
+            array.nbytes + sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+            for array in request.values()
+        )
+        if size <= self._max_request_mib << 20:
+            return None
+        return wire.error(
+            f"The inputs take {size:,} bytes. The limit is {self._max_request_mib} MiB."
+        )
+
+    def _answer(self, requests: Sequence[Mapping[str, Any]]) -> list[Arrays]:
+        try:
+            return self._run(requests)
+        except (tf.errors.OpError, FallbackError, ValueError) as error:
+            if len(requests) > 1:  # Only the request at fault should fail.
+                return [self._answer([request])[0] for request in requests]
+            text = error.message if isinstance(error, tf.errors.OpError) else str(error)
+            # TensorFlow puts the Python stack that made the node ahead of the cause.
+            lines = [line for line in text.splitlines() if line.strip()]
+            return [wire.error(" ".join(line.strip() for line in lines if not _is_stack(line)))]
+
+    def _run(self, requests: Sequence[Mapping[str, Any]]) -> list[Arrays]:
+        inputs = {}
+        for name, spec in self.inputs.items():
+            parts = [request[name] for request in requests]
+            array = np.concatenate(parts) if len(parts) > 1 else parts[0]
+            array = array.reshape(array.shape[: spec.shape.rank])
+            inputs[name] = tf.constant(
+                array.astype(_numpy_type(spec.dtype), copy=False), spec.dtype
+            )
+        outputs = {
+            name: np.array(t.numpy(), _numpy_type(t.dtype), copy=False, ndmin=1)
+            for name, t in self._signature(**inputs).items()
+        }
+        if not self.max_batch:
+            return [outputs]
+        ends = np.cumsum([len(request[next(iter(self.inputs))]) for request in requests])
+        answers: list[Arrays] = [{} for _ in requests]
+        for name, array in outputs.items():
+            if len(requests) > 1 and len(array) != ends[-1]:
+                raise ValueError(f"{name} has {len(array)} rows for a batch of {ends[-1]}.")
+            for answer, rows in zip(answers, np.split(array, ends[:-1]), strict=True):
+                answer[name] = rows[:, None] if rows.ndim == 1 else rows
+        return answers
+
+
+def _travels(dtype: tf.DType) -> bool:
+    numeric = dtype.is_integer or dtype in (tf.float16, tf.float32, tf.float64)
+    return numeric or dtype in (tf.bool, tf.string)
+
+
+def _numpy_type(dtype: tf.DType) -> Any:
+    return object if dtype == tf.string else dtype.as_numpy_dtype
+
+
+def _is_stack(line: str) -> bool:
+    return line.lstrip().startswith(
+        ("File ", "[[", "Detected at node", "Graph execution error", "<")
+    )
+
+
+def _covered(model: loading.Model, key: str) -> Mapping[str, Range] | None:
+    """The shapes that the signature's engines cover: None with no engine, empty if unknown."""
+    nodes = graphs.all_nodes(model.signatures[key].graph.as_graph_def())
+    if not any(node.op == graphs.ENGINE_OP for node in nodes):
+        return None
+    recorded = model.report.signatures.get(key) if model.report else None
+    return recorded.shapes if recorded else {}
+
+
+def _warm_up(
+    endpoint: Endpoint,
+    model: loading.Model,
+    key: str,
+    given: list[samples.Sample],
+    limit: int | None,
+) -> None:
+    """Runs the signature, and turns batching on if it proves safe."""
+    signature, covered = model.signatures[key], _covered(model, key)
+    for number, sample in enumerate(given, start=1):
+        try:
+            signature(**sample)
+        except tf.errors.OpError as error:
+            cause = " ".join(error.message.strip().splitlines()[-2:])
+            raise ValueError(f"{key} rejects sample {number}: {cause}") from None
+    endpoint.warm = bool(given or samples.make_up(signature.function, covered or {}))
+    if limit == 0:
+        endpoint.batching = "--max-batch is 0"
+        return
+    tolerance = compare.TOLERANCES[model.report.precision if model.report else "FP32"]
+    try:
+        most = batching.largest_batch(signature.function, covered, given, tolerance)
+    except batching.NotBatchable as reason:
+        endpoint.batching = str(reason)
+    else:
+        endpoint.max_batch = min(filter(None, (most, limit)), default=batching.DEFAULT_ROWS)
+        endpoint.warm = True
+
+
+def prepare(
+    model: loading.Model, settings: Settings, inputs: Any
+) -> tuple[list[Endpoint], list[str]]:
+    """A warm endpoint for each signature that Triton can serve, and a note for each other one."""
+    given = samples.assign(inputs, model.signatures)
+    stateful = pipeline._stateful(model.signatures)
+    endpoints, notes = [], []
+    for key, signature in model.signatures.items():
+        is_default = key == "serving_default" or len(model.signatures) == 1
+        suffix = "" if is_default else "." + re.sub(r"[^\w.-]", "_", key, flags=re.ASCII)
+        try:
+            endpoint = Endpoint(settings.name + suffix, signature, settings.max_request_mib)
+        except ValueError as error:
+            notes.append(f"The signature {key} is not served: {error}.")
+            continue
+        if key in stateful:
+            endpoint.batching = "it uses variables that change"
+        else:
+            _warm_up(endpoint, model, key, given[key], settings.max_batch)
+        endpoints.append(endpoint)
+    if not endpoints:
+        raise ValueError(" ".join(notes) or "The model has no signatures.")
+    return endpoints, notes
