@@ -86,7 +86,7 @@ def _read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
     numpy_format: Any = npy  # These functions have no annotations.
     try:
         first_version = numpy_format.read_magic(file) == (1, 0)
-        read = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        read: Any = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
         shape, _, dtype = read(file)
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
         raise ValueError(f"its header is damaged ({str(error).splitlines()[0]})") from None

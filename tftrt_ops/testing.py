@@ -45,7 +45,9 @@ class _Check:
         self._function = tf.function(call, autograph=False).get_concrete_function(**specs)
         used = {node.op for node in graphs.all_nodes(self._function.graph.as_graph_def())}
         # TftrtCast carries int64 indices to an engine, so it belongs outside.
-        self._ops = used & {*_native.registered_ops(), *foreign.mappings()} - {"TftrtCast"}
+        self._ops: set[str] = used & {*_native.registered_ops(), *foreign.mappings()} - {
+            "TftrtCast"
+        }
         if not self._ops:
             raise ValueError("fn calls no op that has a definition or a registered plugin.")
 
@@ -108,7 +110,7 @@ class _Check:
                 return op
         return None
 
-    def _run_plugins(self, stage: str, function: Callable[..., Tensors]) -> Tensors:
+    def _run_plugins(self, stage: str, function: Callable[..., Any]) -> Tensors:
         """Forbids fallback and counts the plugins' calls, so that TensorFlow cannot stand in."""
         library = _library.converter_library()
         runs, on_cpu = (
@@ -126,7 +128,8 @@ class _Check:
         called = collections.Counter(_native.plugin_runs()) - runs
         if idle := (self._ops & _native.registered_ops().keys()) - called.keys():
             raise AssertionError(f"{stage}: TensorRT never called {', '.join(sorted(idle))}")
-        return outputs
+        # The stock converter's function returns a list.
+        return dict(zip(sorted(self._expected), tf.nest.flatten(outputs), strict=True))
 
     def _compare(self, stage: str, outputs: Tensors) -> None:
         largest = 0.0

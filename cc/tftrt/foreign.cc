@@ -142,7 +142,8 @@ absl::Status ConvertMapped(const stock::OpConverterParams* params) {
   lock.unlock();
   if (!mapping) {
     return previous ? previous(params)
-                    : absl::UnimplementedError("No converter for op " + params->node_def.op());
+                    : absl::UnimplementedError(
+                          Concat("Op type ", params->node_def.op(), " is not supported."));
   }
   const Status status = Convert(*mapping, *params);
   if (status.ok()) return absl::OkStatus();

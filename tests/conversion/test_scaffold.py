@@ -32,7 +32,10 @@ class User:
         self.folder, self.python = folder, folder / "env" / "bin" / "python"
         venv.create(folder / "env", symlinks=True)
         packages = sysconfig.get_path("purelib", "posix_prefix", {"base": folder / "env"})
-        paths = [str(_native.package_dir().parent), *filter(os.path.isdir, sys.path)]
+        paths = [
+            str(_native.package_dir().parent),
+            *(p for p in sys.path if p.endswith("-packages")),
+        ]
         Path(packages, "outer.pth").write_text("\n".join(paths))
 
     def run(self, *arguments, status=0):
@@ -170,7 +173,8 @@ def test_check_op_accounts_for_every_stage():
 def test_check_op_says_why_an_op_stays_outside():
     result = check_op(tftrt_ops.increment, X.astype(np.float64), inc=2)
     assert not result.in_segment
-    assert "float64" in result.skipped["plugin"] and "float64" in str(result)
+    assert re.search("TftrtIncrement stays outside: .*(double|float64)", result.skipped["plugin"])
+    assert result.skipped["reloaded"] in str(result)
 
 
 def test_check_op_fails_on_a_difference():

@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -269,6 +270,29 @@ def test_ready_means_it_answers_and_stopping_finishes_requests(tmp_path, send, n
         serving.Settings(**{f"{kind}_port": p for kind, p in server.ports.items()}).check_ports()
 
 
+@needs_triton
+def test_the_command_fails_when_triton_dies(tmp_path):
+    with running(save(tmp_path, serving_default=(rowwise, ROWS))) as server:
+        server.wait_until_serving()
+        pid = server.process.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        [triton] = [c for c in children if Path(f"/proc/{c}/comm").read_text() == "tritonserver\n"]
+        os.kill(int(triton), signal.SIGTERM)
+        assert server.process.wait(60) == 1
+        assert "Triton has stopped" in server.process.stdout.read()
+
+
+@needs_triton
+def test_a_backend_that_cannot_start_gives_its_cause(model, monkeypatch, tmp_path):
+    importlib.import_module("pytriton.triton")  # Only the backend is to see the broken package.
+    (tmp_path / "zmq.py").write_text("raise ImportError('a broken package')")
+    monkeypatch.setattr(sys, "path", [sys.path[0], str(tmp_path), *sys.path[1:]])
+    settings = serving.Settings(**{f"{kind}_port": port for kind, port in free_ports().items()})
+    starting = serving.serve(tftrt_ops.load(model), settings)
+    with pytest.raises(tftrt_ops.SetupError, match="a broken package"), starting:
+        pass
+
+
 def test_a_port_in_use_is_refused_before_the_model_loads(tmp_path):
     ports = free_ports()
     command = [sys.executable, "-m", "tftrt_ops", "serve", str(tmp_path)]
@@ -314,7 +338,7 @@ def test_which_signatures_are_batched(tmp_path):
     for key, (_, _, reason) in cases.items():
         assert found[f"m.{key}"].max_batch == (0 if reason else 32), key
         assert reason in found[f"m.{key}"].batching
-    assert notes == ["The signature unranked is not served: Triton needs the rank of the input x."]
+    assert "The signature unranked is not served: Triton needs the rank of the input x." in notes
 
 
 @pytest.mark.parametrize(("asked", "granted"), [(None, 8), (4, 4), (100, 8), (0, 0)])

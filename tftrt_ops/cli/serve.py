@@ -3,6 +3,7 @@
 import argparse
 import signal
 import threading
+import warnings
 
 import tftrt_ops
 from tftrt_ops import serving
@@ -65,6 +66,8 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: stop.set())
         progress(server.describe())
+        # Shapes outside the engines' range would otherwise be slow in silence.
+        warnings.showwarning = lambda text, *_, **__: progress(f"Warning: {text}")
         server.wait(stop)
         progress("Stopping")
     return Result({"stopped": True}, "Stopped.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tftrt_ops import _library
 from tftrt_ops.conversion import compare, graphs, loading, pipeline, samples
 from tftrt_ops.conversion.report import Range
 from tftrt_ops.errors import FallbackError
@@ -168,4 +169,9 @@ def prepare(
         endpoints.append(endpoint)
     if not endpoints:
         raise ValueError(" ".join(notes) or "The model has no signatures.")
+    notes += [
+        f"The saved engine {name} was set aside: {why}." for name, why in model.rebuilt.items()
+    ]
+    if _library.gpu_name() is None:
+        notes.append("TensorFlow sees no GPU, so the model runs on the CPU, without engines.")
     return endpoints, notes

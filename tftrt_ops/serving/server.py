@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from tftrt_ops.serving.endpoint import Endpoint
 
 _DRAIN_SECONDS = 25  # PyTriton kills Triton after 30.
+_START_SECONDS = 120
 _MAX_QUEUE = 1024
 _MAX_SOCKET_PATH = 107
 
@@ -86,6 +89,20 @@ def _bind(triton: Any, endpoint: "Endpoint", settings: Settings, workspace: Path
     shutil.copyfile(Path(__file__).with_name("wire.py"), stored / "wire.py")
 
 
+def _start(triton: Any, settings: Settings) -> None:
+    """`triton.run()`, but that waits two minutes for a server that has died, and gives no cause."""
+    triton._run_server()
+    process, deadline = triton._triton_server, time.monotonic() + _START_SECONDS
+    while process.is_alive() and time.monotonic() < deadline:
+        if "Started HTTPService" in process.logs():
+            triton.connect()
+            return
+        time.sleep(0.05)
+    lines = process.logs().splitlines()
+    causes = [line for line in lines if re.search(r"^E\d|error", line, re.IGNORECASE)] or lines[-3:]
+    raise SetupError("\n".join(["Triton did not start. --verbose shows its log.", *causes[:5]]))
+
+
 @contextlib.contextmanager
 def serve(
     model: "Model",
@@ -116,9 +133,6 @@ def serve(
         with Triton(config=config, workspace=workspace, triton_lifecycle_policy=policy) as triton:
             for each in endpoints:
                 _bind(triton, each, settings, workspace)
-            try:
-                with _environment(triton_setup.backend_environment(Path(folder))):
-                    triton.run()
-            except Exception as error:
-                raise SetupError(f"Triton did not start ({error}). See --verbose.") from error
+            with _environment(triton_setup.backend_environment(Path(folder))):
+                _start(triton, settings)
             yield Server(settings, endpoints, notes, triton)
