@@ -191,7 +191,7 @@ def test_ops_in_loops_and_branches(tmp_path):
     assert sorted(rewritten) == ["StridedSlice", "StridedSlice", "UnsortedSegmentSum"]
     for n in range(4):
         inputs = {"x": tf.constant([1.0, 2.0, 4.0]), "n": tf.constant(n)}
-        np.testing.assert_array_equal(converted(**inputs)["output_0"], stock(**inputs))
+        np.testing.assert_array_equal(tf.nest.flatten(converted(**inputs)), [stock(**inputs)])
 
 
 IDS, WIDE = spec(None, dtype=tf.int32), spec(None, dtype=tf.int64)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
+from tensorflow.python.grappler import item
 
 GraphDef: TypeAlias = tf.compat.v1.GraphDef
 
@@ -39,12 +40,27 @@ def _reached(graph: GraphDef, roots: Collection[str]) -> set[str]:
     return found
 
 
+def _recover_ranks(graph: tf.Graph, original: GraphDef) -> None:
+    """Importing loses shapes at a loop's Merge. Grappler, whose shapes TF-TRT uses, does not."""
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=original)
+    for node in meta_graph.graph_def.node:
+        if node.op == "Placeholder" and "shape" in node.attr:
+            node.op = "VariableV2"  # It takes the same attributes, and its shape is trusted.
+    meta_graph.collection_def["train_op"].node_list.value.extend(n.name for n in original.node)
+    for name, outputs in item.Item(meta_graph).GetOpProperties().items():
+        for tensor, found in zip(graph.get_operation_by_name(name).outputs, outputs, strict=False):
+            if tensor.shape.rank is None and not found.shape.unknown_rank:
+                tensor.set_shape([dim.size if dim.size >= 0 else None for dim in found.shape.dim])
+
+
 class Editor:
     def __init__(self, original: GraphDef) -> None:
         self._original = original
         self._graph = tf.Graph()
         with self._graph.as_default():
             tf.import_graph_def(original, name="")
+        if any(node.op == "Merge" for node in original.node):
+            _recover_ranks(self._graph, original)
         self.ops = _in_order(self._graph.get_operations())
         self._replaced: dict[str, Sequence[tf.Tensor]] = {}
         self._after_a_loop_entry: set[tf.Operation] = set()
