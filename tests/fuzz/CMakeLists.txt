@@ -1,0 +1,18 @@
+# The plugin library and its fuzzer, under ASan and UBSan. It needs clang. Run: .ci/run fuzz
+cmake_minimum_required(VERSION 3.24)
+project(tftrt_ops_fuzz LANGUAGES CXX)
+
+set(CMAKE_BUILD_TYPE Sanitized)
+set(CMAKE_CXX_STANDARD 17)
+add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link
+                    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+
+set(TFTRT_OPS_WITH_TENSORFLOW OFF)
+add_subdirectory(../.. package)
+
+add_executable(fuzz_plugins fuzz_plugins.cc)
+target_include_directories(fuzz_plugins PRIVATE ../..)
+target_link_libraries(fuzz_plugins PRIVATE tftrt_plugins)
+target_link_options(fuzz_plugins PRIVATE -fsanitize=address,undefined,fuzzer)
+# Only the library's branches should guide the search.
+target_compile_options(fuzz_plugins PRIVATE -fno-sanitize=fuzzer-no-link)

@@ -1,0 +1,78 @@
+"""Writes a corpus of valid inputs for fuzz_plugins.cc: seeds.py FOLDER"""
+
+import itertools
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from tftrt_ops import _native
+
+SCRIPT_SIZE = 31
+FLOAT, INT32 = 0, 3  # TensorRT's data types.
+FLOAT64_FIELD, INT32_FIELD, CHAR_FIELD = 2, 5, 6
+
+IMAGE, INDICES, BOUND = (FLOAT, [2, 8, 6, 6]), (INT32, [2, 8, 6, 6]), (INT32, [1])
+POOLS = [
+    {"ksize": [3, 3], "strides": [2], "paddings": [1, 0, 1, 1], "ceil_mode": 1},
+    {"ksize": [2], "adaptive": 1, "pooling_type": "avg", "data_format": "NHWC"},
+    {"ksize": [1], "padding_algorithm": "SAME", "exclusive": 0, "global_pooling": 0},
+]
+
+# Each op's inputs, and some sets of attributes.
+EXAMPLES = {
+    "TftrtCast": ([IMAGE], [{"SrcT": "float32", "DstT": "int32"}]),
+    "TftrtDynamicStridedSlice": (
+        [IMAGE, BOUND, BOUND, BOUND],
+        [{"axes": [1]}, {"axes": [-1], "size": [4], "fill_value": 0.5, "T": "float32"}],
+    ),
+    "TftrtIncrement": ([IMAGE], [{"inc": 1.5, "T": "float16"}, {"inc": "12", "T": "int32"}]),
+    "TftrtNonzero": ([IMAGE], [{"size": 5, "fill_value": -1, "out_type": "int32"}]),
+    "TftrtPool2D": ([IMAGE], POOLS),
+    "TftrtPool2DGrad": ([IMAGE, IMAGE], POOLS),
+    "TftrtScatterElements": (
+        [IMAGE, INDICES, IMAGE],
+        [{"axis": 1, "reduction": "mean", "validate_indices": 0, "Tindices": "int32"}],
+    ),
+    "TftrtUnique": ([IMAGE], [{"sorted": 1, "size": 7, "fill_value": 0.0, "T": "float32"}]),
+}
+
+
+def as_fields(values: dict[str, _native.Value]) -> bytes:
+    parts = []
+    for name, value in values.items():
+        if isinstance(value, str):
+            body = bytes([CHAR_FIELD, len(value)]) + value.encode()
+        elif isinstance(value, float):
+            body = struct.pack("<BBd", FLOAT64_FIELD, 1, value)
+        else:
+            items = [value] if isinstance(value, int) else value
+            body = struct.pack(f"<BB{len(items)}i", INT32_FIELD, len(items), *items)
+        parts.append(bytes([len(name)]) + name.encode() + body)
+    return b"".join(parts)
+
+
+def seeds() -> Iterator[bytes]:
+    for number, (name, op) in enumerate(sorted(_native.registered_ops().items())):
+        inputs, attribute_sets = EXAMPLES.get(name, ([IMAGE] * len(op["inputs"]), []))
+        hidden = [(kind, shape[1:] or shape) for kind, shape in inputs]
+        outputs = [(INT32 if port["index"] else FLOAT, IMAGE[1][1:]) for port in op["outputs"]]
+        ports = [n for kind, shape in hidden + outputs for n in (kind, 0, 0, len(shape), *shape)]
+        unbatched = [i for i, port in enumerate(inputs) if port == BOUND]
+        flavours = [
+            (inputs, {"_deterministic": 1, "_zero_outputs": 0}),
+            (hidden, {"_implicit_batch": 1, "_unbatched": unbatched, "_ports": ports}),
+        ]
+        for attributes, (shown, options) in itertools.product([{}, *attribute_sets], flavours):
+            script = bytes(n for kind, shape in shown for n in (kind, len(shape), *shape))
+            script = script.ljust(SCRIPT_SIZE, b"\2")
+            values = attributes | options
+            yield bytes([2 * number]) + script + _native.serialize(name, values)
+            yield bytes([2 * number + 1]) + script + as_fields(values)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(seeds()):
+        (folder / f"seed-{index}").write_bytes(seed)
