@@ -7,6 +7,7 @@ set(CMAKE_CXX_STANDARD 17)
 add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link
                     -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
 
+set(ENV{TFTRT_OPS_CUDA_ARCHS} none)
 set(TFTRT_OPS_WITH_TENSORFLOW OFF)
 add_subdirectory(../.. package)
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cc/core/registry.h"
+#include "cc/core/serialize.h"
 #include "cc/tensorrt/creator.h"
 #include "cc/tensorrt/plugin.h"
 #include "tests/native/fake_expressions.h"
@@ -138,6 +139,9 @@ void Fuzz(Input input) {
   IPluginCreator& creator = *std::next(creators->begin(), choice / 2 % creators->size())->second;
   const Input script(input.Take(kScriptSize));
   const std::string_view rest = input.Take(SIZE_MAX);
+  for (const std::string_view found : FindSerialized(rest)) {
+    Require(found.begin() >= rest.begin() && found.end() <= rest.end());
+  }
   const PluginPtr plugin(choice % 2
                              ? FromFields(creator, Input(rest))
                              : creator.deserializePlugin("fuzzed", rest.data(), rest.size()));

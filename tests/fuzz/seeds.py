@@ -34,6 +34,11 @@ EXAMPLES = {
         [IMAGE, INDICES, IMAGE],
         [{"axis": 1, "reduction": "mean", "validate_indices": 0, "Tindices": "int32"}],
     ),
+    "TftrtScatterNd": ([IMAGE, (INT32, [2, 1]), IMAGE], [{"reduction": "max", "T": "float32"}]),
+    "TftrtSegmentReduce": (
+        [IMAGE, (INT32, [2, 8]), IMAGE],
+        [{"reduction": "min", "sizes": [-1], "like_axes": [1], "coordinates": 0}],
+    ),
     "TftrtUnique": ([IMAGE], [{"sorted": 1, "size": 7, "fill_value": 0.0, "T": "float32"}]),
 }
 
