@@ -284,9 +284,9 @@ def test_the_command_fails_when_triton_dies(tmp_path):
 
 @needs_triton
 def test_a_backend_that_cannot_start_gives_its_cause(model, monkeypatch, tmp_path):
-    importlib.import_module("pytriton.triton")  # Only the backend is to see the broken package.
-    (tmp_path / "zmq.py").write_text("raise ImportError('a broken package')")
-    monkeypatch.setattr(sys, "path", [sys.path[0], str(tmp_path), *sys.path[1:]])
+    for name in ("backend_model.py", "wire.py"):
+        (tmp_path / name).write_text("raise ImportError('a broken package')")
+    monkeypatch.setattr(serving.server, "__file__", str(tmp_path / "server.py"))
     settings = serving.Settings(**{f"{kind}_port": port for kind, port in free_ports().items()})
     starting = serving.serve(tftrt_ops.load(model), settings)
     with pytest.raises(tftrt_ops.SetupError, match="a broken package"), starting:
