@@ -74,6 +74,14 @@ Status OpenStockPlugins(void*& handle) {
   return Open(access(beside.c_str(), F_OK) == 0 ? beside : kStockPlugins, handle);
 }
 
+// TensorFlow asks for TensorRT's libraries by their full version. A shim is an empty library that
+// has that name and forwards to the real one. A build without shims needs 8.6.1 on the path.
+Status OpenShim(const char* name) {
+  const std::string shim = OwnFolder() + "/shim/" + name + ".6.1";
+  void* handle;
+  return access(shim.c_str(), F_OK) == 0 ? Open(shim, handle) : Ok();
+}
+
 // In a program that has TensorRT loaded, loading this library is enough.
 [[maybe_unused]] const bool kAttachedAtLoad = [] {
   void* core = dlopen(kCore, RTLD_NOW | RTLD_NOLOAD);
@@ -92,14 +100,11 @@ Status Load(const std::vector<std::string>& folders) {
     TFTRT_TRY(FindCore(folders, handle));
     TFTRT_TRY(Attach(handle));
   }
+  // The order matters. In a host that links to TensorFlow, the stock plugins register themselves
+  // through its stub, which aborts unless the core's shim is loaded.
+  TFTRT_TRY(OpenShim(kCore));
   TFTRT_TRY(OpenStockPlugins(handle));
-  // TensorFlow asks for these by their full version. Each shim is an empty library that has that
-  // name and forwards to the real one. A build without shims needs TensorRT 8.6.1 on the path.
-  for (const char* name : {kCore, kStockPlugins}) {
-    const std::string shim = OwnFolder() + "/shim/" + name + ".6.1";
-    if (access(shim.c_str(), F_OK) == 0) TFTRT_TRY(Open(shim, handle));
-  }
-  return Ok();
+  return OpenShim(kStockPlugins);
 }
 
 Status LoadStockPlugins() {

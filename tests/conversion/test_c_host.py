@@ -69,6 +69,8 @@ def host(tmp_path_factory, model):
     subprocess.run(command, check=True)
 
     def run(arguments, signature="serving_default", **environment):
+        if found := tensorrt_setup.find():  # Python may have found it through sys.path.
+            environment["TFTRT_OPS_TENSORRT_DIR"] = str(Path(found.path).parent)
         return subprocess.run(
             [program, tftrt_ops.library_path(), model, signature, *arguments],
             env=os.environ | environment,
@@ -111,7 +113,6 @@ def test_names_what_is_wrong_with_a_request(host, arguments, signature, message)
 def test_answers_from_saved_engines(host):
     done = host(
         as_arguments(request(5)),
-        TFTRT_OPS_TENSORRT_DIR=str(Path(tensorrt_setup.require().path).parent),
         TF_TRT_ALLOW_ENGINE_NATIVE_SEGMENT_EXECUTION="0",
         TF_TRT_ABORT_CUDA_ENGINE_BUILD="1",  # So only the saved engine can answer.
     )
