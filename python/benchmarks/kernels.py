@@ -4,6 +4,7 @@ python -m benchmarks.kernels [--only TEXT] [--json FILE]
 """
 
 import argparse
+import functools
 import json
 import math
 import statistics
@@ -65,18 +66,25 @@ def pytorch(work: Workload, inputs: Sequence[torch.Tensor]) -> Any:
         return y.permute(0, 2, 3, 1) if last else y
     if work.op == "TftrtDynamicStridedSlice":
         bounds = zip(*(spec.values for spec in work.inputs[1:]), strict=True)
-        return x[(..., *(slice(*bound) for bound in bounds))].contiguous()
+        where = (..., *(slice(*bound) for bound in bounds))
+        return x[where].contiguous()
     return torch.nonzero(x) if work.op == "TftrtNonzero" else torch.unique(x, return_inverse=True)
 
 
-def ours(work: Workload, inputs: Sequence[torch.Tensor]) -> tuple[Run, list[torch.Tensor]]:
+def ours(
+    work: Workload, sets: Sequence[Sequence[torch.Tensor]]
+) -> tuple[list[Run], list[torch.Tensor]]:
+    """A run for each set of inputs. They share outputs, as PyTorch's allocator makes its runs do."""
     kernel = Kernel(work.op, [(spec.dtype, spec.shape) for spec in work.inputs], work.attrs)
-    outputs = [
-        torch.empty(shape, dtype=getattr(torch, d), device="cuda") for d, shape in kernel.outputs
-    ]
+    outputs = [torch.empty(s, dtype=getattr(torch, d), device="cuda") for d, s in kernel.outputs]
     workspace = torch.empty(kernel.workspace_bytes, dtype=torch.uint8, device="cuda")
-    launch = kernel.bind([t.data_ptr() for t in (*inputs, *outputs)], True, workspace.data_ptr())
-    return lambda _keep=workspace: launch(torch._C._cuda_getCurrentRawStream(0)), outputs  # type: ignore[misc]
+
+    def run(launch: Callable[[int], None], _alive: torch.Tensor) -> None:
+        launch(torch._C._cuda_getCurrentRawStream(0))
+
+    addresses = [[t.data_ptr() for t in (*inputs, *outputs)] for inputs in sets]
+    launches = [kernel.bind(buffers, True, workspace.data_ptr()) for buffers in addresses]
+    return [functools.partial(run, launch, workspace) for launch in launches], outputs
 
 
 def check(work: Workload, inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor]) -> None:
@@ -145,16 +153,21 @@ def measure(work: Workload) -> dict[str, Any]:
     # Inputs of middling size are rotated, so that they do not stay in the cache.
     copies = min(8, math.ceil(CACHE_BYTES / size)) if size > 1 << 20 else 1
     sets = [[make(spec) for spec in work.inputs] for _ in range(copies)]
-    bound = [ours(work, inputs) for inputs in sets]
-    bound[0][0]()
-    check(work, sets[0], bound[0][1])
+    runs, outputs = ours(work, sets)
+    runs[0]()
+    check(work, sets[0], outputs)
+
+    def with_count(run: Run) -> Any:
+        run()
+        return outputs[-1].item()
 
     counted = work.op in COUNTED
     row: dict[str, Any] = {"name": work.name, "baseline": work.baseline}
-    row["ours"] = microseconds([run for run, _ in bound], replay=True)
-    row["pytorch"] = microseconds([lambda s=s: pytorch(work, s) for s in sets], replay=not counted)  # type: ignore[misc]
+    row["ours"] = microseconds(runs, replay=True)
+    theirs = [functools.partial(pytorch, work, inputs) for inputs in sets]
+    row["pytorch"] = microseconds(theirs, replay=not counted)
     if counted:
-        waiting = [lambda b=b: (b[0](), b[1][-1].item()) for b in bound]
+        waiting = [functools.partial(with_count, run) for run in runs]
         row["ours_with_count"] = microseconds(waiting, replay=False)
     elif work.op != "TftrtScatterElements":
         result = pytorch(work, sets[0]).nbytes

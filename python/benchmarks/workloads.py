@@ -42,8 +42,9 @@ def scatter(
     baseline: bool = False,
 ) -> Workload:
     updates = (*data[:axis], length, *data[axis + 1 :])
-    below = 16 if pattern == "16 rows" else data[axis]
-    indices = Input("int64", updates, below, same_across_row=pattern == "one index a row")
+    below = 16 if "16 rows" in pattern else data[axis]
+    shape = (length, 1) if pattern == "broadcast" else updates
+    indices = Input("int64", shape, below, same_across_row="one index a row" in pattern)
     name = f"scatter {reduction} {dtype} {list(updates)} into {list(data)}, {pattern}"
     inputs = (Input(dtype, data), indices, Input(dtype, updates))
     return Workload(
@@ -112,9 +113,10 @@ def all_workloads() -> Iterator[Workload]:
     yield from (increment((2**26,), "float16"), increment((1000,)), increment((3333333,)))
     yield increment((10 * 2**26,))
 
-    for pattern in ("one index a row", "random", "16 rows"):
+    for pattern in ("one index a row", "random", "one index a row, into 16 rows"):
         yield from (scatter(how, pattern, baseline=True) for how in ("add", "max"))
     for how in ("add", "max"):
+        yield scatter(how, "random, into 16 rows")
         yield scatter(how, "random", dtype="float16")
         yield scatter(how, "random", (16384, 1024), 4096, axis=1)
         yield scatter(how, "random", (32, 4096, 64), 8192, axis=1)

@@ -71,14 +71,15 @@ def scatter_elements(rng):
 
 def many_updates(rng):
     """Enough for the kernel that caches hot targets."""
-    for reduction, dtype, columns, index_columns, rows in [
-        ("add", np.float32, 64, 64, 8),
-        ("add", np.float32, 64, 1, None),
-        ("mean", np.int32, 63, 63, None),
-        ("mul", np.float64, 64, 64, 100),
-        ("max", np.float16, 64, 64, 8),
+    for reduction, dtype, size, columns, index_columns, rows in [
+        ("add", np.float32, 128, 64, 64, 8),
+        ("add", np.float32, 128, 64, 1, None),
+        ("add", np.float32, 5000, 64, 1, None),
+        ("mean", np.int32, 130, 63, 63, None),
+        ("mul", np.float64, 100, 64, 64, None),
+        ("max", np.float16, 5000, 64, 64, 8),
     ]:
-        shapes = ([5000, columns], [40000, columns])
+        shapes = ([size, columns], [40000, columns])
         yield scatter(rng, *shapes, 0, reduction, dtype, [40000, index_columns], rows)
 
 

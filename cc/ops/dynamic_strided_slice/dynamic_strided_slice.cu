@@ -6,7 +6,27 @@
 namespace tftrt {
 namespace {
 
-constexpr int kPacksPerThread = 4;
+// Reads from any address, through the aligned words that cover it. Without kShifts the address
+// is a multiple of four.
+template <bool kShifts>
+__device__ __forceinline__ Pack<uint32_t, 4> Load16Bytes(const void* from) {
+  const auto* at = reinterpret_cast<const uint32_t*>(uintptr_t(from) & ~uintptr_t{3});
+  Pack<uint32_t, 4> words;
+  if (Aligned(at)) {
+    words = BitCast<Pack<uint32_t, 4>>(__ldg(reinterpret_cast<const uint4*>(at)));
+  } else {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) words[k] = __ldg(at + k);
+  }
+  if constexpr (kShifts) {
+    const uint32_t last = Aligned(from, 4) ? 0 : __ldg(at + 4);
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      words[k] = __funnelshift_r(words[k], k < 3 ? words[k + 1] : last, uintptr_t(from) % 4 * 8);
+    }
+  }
+  return words;
+}
 
 // Offsets are unsigned, so a negative step wraps around to the right place.
 template <class Offset>
@@ -46,6 +66,7 @@ struct Source {
 
   template <int N>
   __device__ __forceinline__ Pack<Bits, N> Gather(Offset i) const {
+    constexpr bool kShifts = sizeof(Bits) < 4;
     Pack<Bits, N> pack;
     Offset offset;
     if (Locate(i, offset) < N) {
@@ -53,18 +74,10 @@ struct Source {
       for (int k = 0; k < N; ++k) pack[k] = Element(i + k);
       return pack;
     }
-    if (inner.step == 1 && Aligned(x + offset, sizeof(pack))) return LoadPack<N>(x + offset);
-    if constexpr (sizeof(Bits) < 4 && N > 1) {
-      // Five aligned words cover any 16 bytes.
-      if (inner.step == 1 && offset >= 4 && offset + N + 4 <= x_size) {
-        const uintptr_t address = reinterpret_cast<uintptr_t>(x + offset);
-        const auto* words = reinterpret_cast<const uint32_t*>(address & ~uintptr_t{3});
-        Pack<uint32_t, 4> shifted;
-#pragma unroll
-        for (int k = 0; k < 4; ++k) {
-          shifted[k] = __funnelshift_r(__ldg(words + k), __ldg(words + k + 1), address % 4 * 8);
-        }
-        return BitCast<Pack<Bits, N>>(shifted);
+    if constexpr (N > 1) {
+      // The words that cover the pack must lie inside x.
+      if (inner.step == 1 && (!kShifts || (offset >= 4 && offset + N + 4 <= x_size))) {
+        return BitCast<Pack<Bits, N>>(Load16Bytes<kShifts>(x + offset));
       }
     }
 #pragma unroll
@@ -95,19 +108,14 @@ __global__ __launch_bounds__(kBlock) void SliceKernel(const __grid_constant__ Sl
 
   const Source<Bits, Offset> source{x, x_size, Offset(plan.start), fill, plan.rank, axes[0], axes};
   const Offset size = plan.size, packed = size / N * N;
-  const Offset sweep = Offset(gridDim.x) * kBlock * N;
+
   if (N > 1 && GlobalThread<Offset>() < size - packed) {
     y[packed + GlobalThread<Offset>()] = source.Element(packed + GlobalThread<Offset>());
   }
-  Offset i = GlobalThread<Offset>() * N;
-  for (; i + (kPacksPerThread - 1) * sweep < packed; i += kPacksPerThread * sweep) {
-    Pack<Bits, N> packs[kPacksPerThread];
-#pragma unroll
-    for (int k = 0; k < kPacksPerThread; ++k) packs[k] = source.template Gather<N>(i + k * sweep);
-#pragma unroll
-    for (int k = 0; k < kPacksPerThread; ++k) StorePack(y + i + k * sweep, packs[k]);
+  // A full GPU of threads hides the latency. More packs to a thread cost registers, and speed.
+  for (Offset i = GlobalThread<Offset>() * N; i < packed; i += Offset(gridDim.x) * kBlock * N) {
+    StorePack(y + i, source.template Gather<N>(i));
   }
-  for (; i < packed; i += sweep) StorePack(y + i, source.template Gather<N>(i));
 }
 
 template <class Bits, class Offset, int N>

@@ -50,6 +50,7 @@ __global__ __launch_bounds__(kBlock) void SeparableKernel(Geometry32 g, const T*
   extern __shared__ uint4 shared[];
   Acc* lines = reinterpret_cast<Acc*>(shared);
   const uint32_t width = g.columns.in, first_row = blockIdx.x * block_rows;
+  Acc* divisors = lines + block_rows * width;
   const uint32_t rows = min(block_rows, g.images * g.rows.out.divisor - first_row);
 
   for (uint32_t item = threadIdx.x; item < rows * row_packs.divisor; item += kBlock) {
@@ -61,18 +62,21 @@ __global__ __launch_bounds__(kBlock) void SeparableKernel(Geometry32 g, const T*
     acc.AddRun(x + ((image * g.rows.in + down.begin) * width + column), down.end - down.begin,
                width);
     StorePack(lines + item * N, acc.values);
+    if (column == 0) divisors[row_packs.Quotient(item)] = down.divisor;
   }
   __syncthreads();
 
-  y += first_row * g.columns.out.divisor;
-  for (uint32_t item = threadIdx.x; item < rows * g.columns.out.divisor; item += kBlock) {
-    uint32_t row = item;
-    const auto across = g.columns[Peel(row, g.columns.out)];
-    Accumulator<Pooling, 1> acc;
-    acc.AddRun(lines + (row * width + across.begin), across.end - across.begin, 1);
-    row += first_row;
-    const Acc divisor = Acc(g.rows[Peel(row, g.rows.out)].divisor) * Acc(across.divisor);
-    y[item] = Pooling::Finish(acc.values[0], divisor);
+  // A thread keeps to one output column, so it works out one window.
+  const uint32_t columns = g.columns.out.divisor, teams = max(g.columns.out.Quotient(kBlock), 1u);
+  uint32_t team = threadIdx.x, column = Peel(team, g.columns.out);
+  for (; column < columns && team < teams; column += kBlock) {
+    const auto across = g.columns[column];
+    for (uint32_t row = team; row < rows; row += teams) {
+      Accumulator<Pooling, 1> acc;
+      acc.AddRun(lines + (row * width + across.begin), across.end - across.begin, 1);
+      y[(first_row + row) * columns + column] =
+          Pooling::Finish(acc.values[0], divisors[row] * Acc(across.divisor));
+    }
   }
 }
 
@@ -156,8 +160,8 @@ struct Launcher {
   template <int N>
   Status Separable(const Geometry32& g) const {
     const int64_t rows = g.images * g.rows.out.divisor, packs = g.columns.in / N;
-    const int64_t line_bytes = g.columns.in * sizeof(Acc);
-    const int64_t per_thread = std::clamp<int64_t>(rows * packs / (4 * threads_to_fill), 1, 8);
+    const int64_t line_bytes = (g.columns.in + 1) * sizeof(Acc);  // With its divisor.
+    const int64_t per_thread = std::clamp<int64_t>(rows * packs / (4 * threads_to_fill), 1, 16);
     const int64_t block_rows =
         std::max<int64_t>(1, std::min(per_thread * kBlock / packs, kLineBytes / line_bytes));
     return Launch(gpu, {DivUp(rows, block_rows), kBlock, size_t(block_rows * line_bytes)},
@@ -182,7 +186,7 @@ struct Launcher {
   Status Pixels(const PoolGeometry<Offset>& g) const {
     const int64_t items = g.images * g.rows.out.divisor * g.columns.out.divisor * (g.channels / N);
     unsigned parts = 1;
-    while (g.rows.Span() > std::max(3u, parts) && parts < 32 &&
+    while (g.rows.Span() > std::max(3u, parts) && parts < 64 &&
            2 * items * parts < threads_to_fill) {
       parts *= 2;
     }
@@ -201,7 +205,7 @@ struct Launcher {
       return g.rows.in * g.columns.in % kN == 0 && Aligned(x) ? WholeImage<kN>(g)
                                                               : WholeImage<1>(g);
     }
-    if (g.columns.in * sizeof(Acc) > kMaxLineBytes) return Pixels<1>(g);
+    if (g.columns.in * sizeof(Acc) >= kMaxLineBytes) return Pixels<1>(g);
     if (g.columns.in % kN == 0 && Aligned(x)) return Separable<kN>(g);
     return g.columns.in % 2 == 0 && Aligned(x) ? Separable<2>(g) : Separable<1>(g);
   }

@@ -64,9 +64,11 @@ Status Accumulate32(Gpu& gpu, const Scatter& s, const ScatterMap<uint32_t>& map,
                     Acc* acc) {
   const uint32_t packs = s.updates.size() / N;
   if constexpr (!kIsExtreme<kReduction>) {
-    // A cache pays for itself when a block sees several updates for each of its slots.
-    constexpr int64_t kUpdatesPerBlock = 4 * kCacheSlots;
-    if (s.updates.size() >= kUpdatesPerBlock * MultiprocessorCount()) {
+    // A cache pays where the output is small enough to be hot, and costs next to nothing where
+    // each block has many updates for each slot. Products would wait on it, so they need the first.
+    const int64_t per_slot = s.updates.size() / (int64_t{kCacheSlots} * MultiprocessorCount());
+    const bool hot = s.out.size() <= 2 * kCacheSlots;
+    if (hot ? per_slot >= 1 : per_slot >= 64 && kReduction != Reduction::kMul) {
       const auto kernel = CachingKernel<kReduction, Acc, Values, N>;
       const int64_t blocks =
           std::min(ResidentBlocks(kernel, kCacheBlock), s.updates.size() / kCacheSlots);
@@ -86,8 +88,11 @@ Status Accumulate(Gpu& gpu, const Scatter& s, Values values, Acc* acc) {
                   IndexArray(s.indices), values, acc, uint64_t(s.updates.size()));
   }
   const ScatterMap<uint32_t> map(s);
-  return CanPack(s, map) ? Accumulate32<kReduction, kPack>(gpu, s, map, values, acc)
-                         : Accumulate32<kReduction, 1>(gpu, s, map, values, acc);
+  // A product waits for each atomic, so it does best with one to a thread.
+  if constexpr (kReduction != Reduction::kMul) {
+    if (CanPack(s, map)) return Accumulate32<kReduction, kPack>(gpu, s, map, values, acc);
+  }
+  return Accumulate32<kReduction, 1>(gpu, s, map, values, acc);
 }
 
 template <Reduction kReduction, class T, class Acc>
@@ -108,14 +113,17 @@ Status AccumulateInOrder(Gpu& gpu, const Scatter& s, PairSorter<uint64_t>& sorte
 
 // Slabs suit a problem whose parts fit in shared memory, and are either many or small.
 std::optional<Slab> ChooseSlab(const Scatter& s, size_t bytes_per_output) {
-  constexpr int64_t kSharedBytes = 48 << 10, kFewUpdates = 16 << 10, kLeastWork = 2048;
+  constexpr int64_t kSharedBytes = 48 << 10, kLeastWork = 2048;
+  // Float atomics are slow in shared memory, and this case needs only two launches without it.
+  const bool plain_sum = s.reduction == Reduction::kAdd && s.data.dtype == DType::kFloat32;
+  const int64_t few_updates = plain_sum ? 1024 : 16 << 10;
   if (IsLarge(s) || NeedsFixedOrder(s)) return std::nullopt;
   if (!std::equal(s.out.shape.begin(), s.out.shape.begin() + s.axis, s.updates.shape.begin())) {
     return std::nullopt;
   }
   const int64_t parts = Volume(s.out.shape, 0, s.axis), sms = MultiprocessorCount();
   const int64_t outputs = s.out.size() / parts, updates = s.updates.size() / parts;
-  if (outputs * bytes_per_output > kSharedBytes || (parts < sms && updates > kFewUpdates)) {
+  if (outputs * bytes_per_output > kSharedBytes || (parts < sms && updates > few_updates)) {
     return std::nullopt;
   }
   const int64_t group =
