@@ -84,8 +84,9 @@ std::string Serialize(const std::string& op_name, const Values& values) {
   return out;
 }
 
-Status Deserialize(std::string_view bytes, std::string& op_name, Values& values) {
-  Reader reader(bytes);
+namespace {
+
+Status Read(Reader& reader, std::string& op_name, Values& values) {
   std::string_view magic, name, payload;
   uint32_t version, count, type;
   TFTRT_TRY(reader.Take(kMagic.size(), magic));
@@ -110,8 +111,31 @@ Status Deserialize(std::string_view bytes, std::string& op_name, Values& values)
       return Invalid("field '", name, "' appears twice");
     }
   }
-  if (reader.left()) return Invalid(reader.left(), " bytes follow the serialized plugin");
   return Ok();
+}
+
+}  // namespace
+
+Status Deserialize(std::string_view bytes, std::string& op_name, Values& values) {
+  Reader reader(bytes);
+  TFTRT_TRY(Read(reader, op_name, values));
+  return reader.left() ? Invalid(reader.left(), " bytes follow the serialized plugin") : Ok();
+}
+
+std::vector<std::string_view> FindSerialized(std::string_view buffer) {
+  std::vector<std::string_view> found;
+  for (size_t at = 0; (at = buffer.find(kMagic, at)) != buffer.npos; ++at) {
+    const std::string_view rest = buffer.substr(at);
+    Reader reader(rest);
+    std::string name;
+    Values values;
+    const Status status = Read(reader, name, values);
+    // Weights can spell the magic number by chance, but hardly with a small version after it.
+    const bool later_format = status.code() == Status::Code::kUnsupported && rest[4] != 0 &&
+                              rest.substr(5, 3) == std::string_view("\0\0\0", 3);
+    if (status.ok() || later_format) found.push_back(rest.substr(0, rest.size() - reader.left()));
+  }
+  return found;
 }
 
 }  // namespace tftrt

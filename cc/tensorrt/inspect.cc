@@ -5,8 +5,11 @@
 
 #include "cc/core/json.h"
 #include "cc/core/log.h"
+#include "cc/core/registry.h"
+#include "cc/core/serialize.h"
 #include "cc/tensorrt/fields.h"
 #include "cc/tensorrt/library.h"
+#include "cc/tensorrt/plugin.h"
 
 namespace tftrt::trt {
 namespace {
@@ -14,7 +17,23 @@ namespace {
 template <class T>
 using Owned = std::unique_ptr<T, Delete>;
 
+// TensorRT crashes when a creator refuses its bytes, so ours are found and tried beforehand.
+Status CheckOwnPlugins(std::string_view engine) {
+  for (std::string_view bytes : FindSerialized(engine)) {
+    std::string name;
+    Values values;
+    PluginPtr plugin;
+    TFTRT_TRY(Deserialize(bytes, name, values));
+    const OpSpec* spec = FindOp(name);
+    if (!spec) return Unsupported("it needs the plugin ", name, ", which is not loaded");
+    const Status status = MakePlugin(*spec, std::move(values), plugin);
+    if (!status.ok()) return Unsupported(name, ": ", status.message());
+  }
+  return Ok();
+}
+
 Status ListLayers(const void* bytes, size_t size, std::vector<std::string>& layers) {
+  TFTRT_TRY(CheckOwnPlugins({static_cast<const char*>(bytes), size}));
   TFTRT_TRY(LoadStockPlugins());
   const auto create = reinterpret_cast<IRuntime* (*)(ILogger*, int32_t)>(
       dlsym(Attached()->core, "createInferRuntime_INTERNAL"));
