@@ -1,5 +1,6 @@
 """Compares a model's speed unconverted, under stock TF-TRT and with the plugins."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -11,7 +12,6 @@ import tensorflow as tf
 from tftrt_ops import _native, timing
 from tftrt_ops.conversion import checking, engines, files, foreign, loading, pipeline, samples
 from tftrt_ops.conversion.report import Report
-from tftrt_ops.errors import ConversionError
 
 TENSORFLOW, XLA, STOCK, OURS = "TensorFlow", "XLA", "stock TF-TRT", "tftrt_ops"
 
@@ -37,19 +37,16 @@ class Benchmark:
 
     def __str__(self) -> str:
         lines = [f"Microseconds a call, {self.precision}, {self.gpu or 'no GPU'}"]
-        first = None
+        headings = "".join(f"{h:>10}" for h in ("engines", "median", "p99", "in graph", "speed-up"))
         for row in self.rows:
-            if first is None or row.variant == first.variant:
-                first = row
-                lines += ["", ", ".join(f"{name} {shape}" for name, shape in row.shapes.items())]
-                lines.append(
-                    f"  {'':<14}{'engines':>8}{'median':>10}{'p99':>10}{'in graph':>10}{'speed-up':>10}"
-                )
-            t = row.timing
-            lines.append(
-                f"  {row.variant:<14}{row.engines:>8}{t.median:>10.0f}{t.p99:>10.0f}{t.in_graph:>10.0f}"
-                f"{first.timing.in_graph / t.in_graph:>9.2f}x"
-            )
+            if row.variant == self.rows[0].variant:
+                baseline = row.timing.in_graph
+                shapes = ", ".join(f"{name} {shape}" for name, shape in row.shapes.items())
+                lines += ["", shapes, " " * 20 + headings]
+            cells = "".join(f"{n:>10.0f}" for n in (row.engines, *dataclasses.astuple(row.timing)))
+            cells += f"{baseline / row.timing.in_graph:>9.2f}x"
+            fell_back = "  (not all in TensorRT)" if row.engines and not row.engines_ran else ""
+            lines.append(f"  {row.variant:<18}{cells}{fell_back}")
         return "\n".join([*lines, "", *(f"Note: {note}" for note in self.notes)]).rstrip()
 
 
@@ -70,6 +67,7 @@ def convert_without_plugins(
             precision,
             rewrite_stock_ops=False,
             minimum_segment_size=3,
+            gathers_as_plugins=False,
             tolerance=math.inf,
         )
 
@@ -80,15 +78,13 @@ def time_variants(
     given: Sequence[samples.Sample],
     repeats: int,
 ) -> Iterator[Row]:
-    """Times each function on each sample. An engine that falls back is an error."""
+    """Times each function on each sample. Where engines ran, a fallback now is an error."""
     for sample in given:
         shapes = {name: tensor.shape.as_list() for name, tensor in sample.items()}
         for variant, (function, report) in variants.items():
             built = report.signatures[key].engines if report else []
             ran = bool(built) and all(engine.ran for engine in built)
-            if report and report.gpu and built and not ran:
-                raise ConversionError(f"The engines of {variant} did not all run.", report)
-            with engines.fallback_forbidden():
+            with engines.fallback_forbidden() if ran else contextlib.nullcontext():
                 measured = timing.measure(function, sample, repeats)
             yield Row(variant, shapes, len(built), ran, measured)
 
@@ -135,7 +131,7 @@ def benchmark(
             variants[XLA] = (under_xla(function, given), None)
         except ValueError as error:
             notes.append(str(error))
-    with files.scratch() as work:
+    with files.scratch() as work, engines.builder_held():
         for variant, convert in ((STOCK, convert_without_plugins), (OURS, pipeline.convert)):
             progress(f"Converting with {variant}")
             report = convert(source, work / variant, inputs or given, precision)

@@ -17,6 +17,9 @@ from tftrt_ops.errors import SetupError
 INDEX_CAST = "_tftrt_index_cast"  # cc/tensorflow/index_casts.cc removes these where it can.
 INT32_MAX = 2**31 - 1
 
+# AutoGraph has nothing to do in these functions, and warns that generated ops have no source.
+plain_python = tf.autograph.experimental.do_not_convert
+
 
 def _cast_index(tensor: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     result = _library.raw_ops().tftrt_cast(tensor, DstT=dtype)
@@ -28,9 +31,9 @@ def narrow(tensor: tf.Tensor) -> tf.Tensor:
     """In a graph, int64 indices as int32, so that an engine can take them. Nothing wraps."""
     if tensor.dtype != tf.int64 or tf.executing_eagerly():
         return tensor
-    if tf.is_symbolic_tensor(tensor) and tensor.op.type in ("Cast", "TftrtCast"):
-        if tensor.op.inputs[0].dtype == tf.int32:
-            return tensor.op.inputs[0]
+    is_cast = tf.is_symbolic_tensor(tensor) and tensor.op.type in ("Cast", "TftrtCast")
+    if is_cast and tensor.op.inputs[0].dtype == tf.int32:
+        return tensor.op.inputs[0]
     return _cast_index(tensor, tf.int32)
 
 
@@ -39,6 +42,7 @@ def widen(tensor: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tensor if tensor.dtype == dtype else _cast_index(tensor, tf.int64)
 
 
+@plain_python
 def trim(
     bounded: tf.Tensor, sizes: tf.Tensor, axes: Sequence[int] = (0,), **attrs: str
 ) -> tf.Tensor:
@@ -116,6 +120,7 @@ class Op:
         inferred = {port["type_var"] for port in self._inputs}
         self._chosen = {p["type_var"]: p for p in self._outputs if p["type_var"] not in inferred}
 
+    @plain_python
     def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         outputs = self.run(*inputs, **attrs)
         for i, port in enumerate(self._outputs):

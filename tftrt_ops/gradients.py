@@ -3,12 +3,12 @@
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
 from tftrt_ops import _library
 
 _raw = _library.raw_ops()
-
-_POOL_ATTRS = ["ksize", "strides", "paddings", "pooling_type", "ceil_mode", "exclusive", "adaptive", "global_pooling", "padding_algorithm", "data_format"]
+_POOL2D = op_def_registry.get("TftrtPool2D")
 
 tf.no_gradient("TftrtNonzero")
 
@@ -61,7 +61,7 @@ def _trim(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]:
 
 @tf.RegisterGradient("TftrtPool2D")
 def _pool2d(op: tf.Operation, grad: tf.Tensor) -> tf.Tensor:
-    attrs = {name: op.get_attr(name) for name in _POOL_ATTRS}
+    attrs = {attr.name: op.get_attr(attr.name) for attr in _POOL2D.attr if attr.name != "T"}
     return _raw.TftrtPool2DGrad(x=op.inputs[0], dy=grad, **attrs)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tftrt_ops import _library
-from tftrt_ops.calling import Op, trim, widen
+from tftrt_ops.calling import Op, plain_python, trim, widen
 
 _INCREMENT = Op(_library.raw_ops(), "TftrtIncrement")
 _SCATTER_ELEMENTS = Op(_library.raw_ops(), "TftrtScatterElements")
@@ -19,11 +19,13 @@ TensorLike = Any
 Ints = int | Sequence[int]
 
 
+@plain_python
 def increment(x: TensorLike, inc: float = 1.0) -> tf.Tensor:
     """`x + inc`, with `inc` first rounded to the type of `x`."""
     return _INCREMENT(x, inc=inc)
 
 
+@plain_python
 def scatter_elements(
     data: TensorLike,
     indices: TensorLike,
@@ -42,6 +44,7 @@ def scatter_elements(
     )
 
 
+@plain_python
 def pool2d(
     x: TensorLike,
     ksize: Ints | None = None,
@@ -79,13 +82,16 @@ def _static_lengths(x: tf.Tensor, bounds: Sequence[Any], axes: Sequence[int]) ->
     """The lengths of the sliced axes, if constant bounds and known sizes decide them."""
     if x.shape.rank is None or any(b is None or b.shape != (len(axes),) for b in bounds):
         return None
-    extents = [x.shape[axis] if -x.shape.rank <= axis < x.shape.rank else None for axis in axes]
+    extents: list[Any] = [
+        x.shape[axis] if -x.shape.rank <= axis < x.shape.rank else None for axis in axes
+    ]
     if None in extents:
         return None
     slices = zip(*(bound.tolist() for bound in bounds), strict=True)
     return [len(range(n)[slice(*s)]) for n, s in zip(extents, slices, strict=True)]
 
 
+@plain_python
 def dynamic_strided_slice(
     x: TensorLike,
     begin: TensorLike,
@@ -135,6 +141,7 @@ def _size(op: Op, size: int | None) -> int:
     return size
 
 
+@plain_python
 def nonzero(
     x: TensorLike,
     size: int | None = None,
@@ -155,6 +162,7 @@ def nonzero(
     return (indices, widen(count, out_type)) if return_count else indices
 
 
+@plain_python
 def unique(
     x: TensorLike,
     sorted: bool = False,

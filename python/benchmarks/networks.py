@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from examples import detection, resnet_model
 
 import tftrt_ops
-from examples import detection, resnet_model
 from tftrt_ops import demo
 from tftrt_ops.demo import network as digits
 
@@ -48,13 +48,20 @@ class StockDigitsNetwork(digits.DigitsNetwork):
         reduce = tf.math.unsorted_segment_max if how == "max" else tf.math.unsorted_segment_sum
         heard = tf.transpose(reduce(by_edge, targets, count), [1, 0, 2])
         voices = 1 + np.bincount(targets, minlength=count).astype(np.float32)[:, None]
-        return tf.maximum(own, heard) if how == "max" else (own + heard) / voices
+        if how == "max":
+            return tf.maximum(own, heard)
+        return (own + heard) / voices if how == "mean" else own + heard
 
 
 def graph_network() -> Pair:
     root, pixels = tf.Module(), demo.load_digits()[0]
     root.ours, root.stock = digits.DigitsNetwork(), StockDigitsNetwork()
-    return Pair(root.ours.__call__, root.stock.__call__, [{"pixels": pixels[:n]} for n in (1, 32, 256)], root)
+    return Pair(
+        root.ours.__call__,
+        root.stock.__call__,
+        [{"pixels": pixels[:n]} for n in (1, 32, 256)],
+        root,
+    )
 
 
 class StockResNet18(resnet_model.ResNet18):
@@ -70,7 +77,12 @@ def resnet18(weights: Path | None) -> Pair:
     root, path = tf.Module(), resnet_model.find_weights(weights)
     root.ours, root.stock = resnet_model.ResNet18(path), StockResNet18(path)
     image = resnet_model.photograph("chelsea", 224, 224)
-    return Pair(root.ours.__call__, root.stock.__call__, [{"images": image.repeat(n, 0)} for n in (1, 32)], root)
+    return Pair(
+        root.ours.__call__,
+        root.stock.__call__,
+        [{"images": image.repeat(n, 0)} for n in (1, 32)],
+        root,
+    )
 
 
 def post_processing(weights: Path | None) -> Pair:

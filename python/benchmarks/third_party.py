@@ -26,21 +26,21 @@ def export(folder: Path) -> None:
 
 def measure(folder: Path, precision: str, repeats: int) -> dict[str, Any]:
     import tftrt_ops
-    from tftrt_ops import benchmark, timing
-    from tftrt_ops.conversion import files, pipeline, samples
+    from tftrt_ops import benchmark
+    from tftrt_ops.conversion import engines, files, pipeline, samples
 
     source, key = folder / "model", "serving_default"
     inputs = [dict(np.load(file)) for file in sorted(folder.glob("*.npz"))]
     original = pipeline.load_original(source)
-    variants: dict[str, Any] = {benchmark.TENSORFLOW: (original.signatures[key], [])}
+    variants: dict[str, Any] = {benchmark.TENSORFLOW: (original.signatures[key], None)}
     conversions = {}
-    with files.scratch() as work:
+    with files.scratch() as work, engines.builder_held():
         for variant, convert in (
             (benchmark.OURS, pipeline.convert),
             (benchmark.STOCK, benchmark.convert_without_plugins),
         ):
             report = convert(source, work / variant, inputs, precision)
-            variants[variant] = (tftrt_ops.load(work / variant).signatures[key], report.engines)
+            variants[variant] = (tftrt_ops.load(work / variant).signatures[key], report)
             conversions[variant] = {
                 "engines": len(report.engines),
                 "engines_ran": report.engines_ran,
@@ -51,14 +51,7 @@ def measure(folder: Path, precision: str, repeats: int) -> dict[str, Any]:
             }
             print(f"{folder.name}, {variant}: {conversions[variant]}", flush=True)
         given = samples.assign(inputs, original.signatures)[key]
-        rows = []
-        for sample in given:
-            shapes = {name: tensor.shape.as_list() for name, tensor in sample.items()}
-            for variant, (function, engines) in variants.items():
-                # An engine that falls back is timed as it is, and `engines_ran` says so.
-                ran = bool(engines) and all(engine.ran for engine in engines)
-                measured = timing.measure(function, sample, repeats)
-                rows.append(benchmark.Row(variant, shapes, len(engines), ran, measured))
+        rows = list(benchmark.time_variants(variants, key, given, repeats))
     timings = benchmark.Benchmark(report.precision, report.gpu, rows, [])
     print(timings, flush=True)
     return {**dataclasses.asdict(timings), "conversions": conversions}

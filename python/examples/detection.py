@@ -16,6 +16,7 @@ import tensorflow as tf
 import tftrt_ops
 from examples.resnet_model import ResNet18, find_weights, photograph
 from tftrt_ops import benchmark
+from tftrt_ops.conversion import engines
 
 THRESHOLD, MOST = 0.5, 300
 CELL = 32  # Pixels to a cell of ResNet's last feature map.
@@ -40,7 +41,13 @@ def with_plugins(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, k: tf.T
 
     labels = first_k(labels, -1)
     classes, _, _, members = tftrt_ops.unique(labels, size=MOST, fill_value=-1)
-    return {"boxes": first_k(boxes, 0), "labels": labels, "count": count, "classes": classes, "members": members}
+    return {
+        "boxes": first_k(boxes, 0),
+        "labels": labels,
+        "count": count,
+        "classes": classes,
+        "members": members,
+    }
 
 
 @tf.function(input_signature=SIGNATURE)
@@ -48,7 +55,13 @@ def with_stock_ops(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, k: tf
     rows = tf.reshape(tf.where(scores > THRESHOLD), [-1])
     boxes, labels = tf.gather(boxes, rows)[: k[0]], tf.gather(labels, rows)[: k[0]]
     classes, _, members = tf.unique_with_counts(labels)
-    return {"boxes": boxes, "labels": labels, "count": tf.shape(labels), "classes": classes, "members": members}
+    return {
+        "boxes": boxes,
+        "labels": labels,
+        "count": tf.shape(labels),
+        "classes": classes,
+        "members": members,
+    }
 
 
 def candidates(weights: Path, k: int = 100) -> dict[str, Any]:
@@ -76,11 +89,13 @@ def check_same(padded: Outputs, exact: Outputs) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weights", type=Path, help="model.safetensors; by default it is downloaded")
+    parser.add_argument(
+        "--weights", type=Path, help="model.safetensors; by default it is downloaded"
+    )
     sample = candidates(find_weights(parser.parse_args().weights))
     on_gpu = bool(tf.config.get_visible_devices("GPU"))
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, engines.builder_held():
         work = Path(folder)
         for name, function in (("plugins", with_plugins), ("stock", with_stock_ops)):
             tf.saved_model.save(tf.Module(), str(work / name), function)
@@ -95,10 +110,15 @@ def main() -> None:
             inputs = {**sample, "k": np.array([k], np.int32)}
             result = model(**inputs)
             check_same(result, stock(**inputs))
-            print(f"k = {k}: {int(result['count'][0])} boxes of {np.sum(result['classes'] >= 0)} classes")
+            print(
+                f"k = {k}: {int(result['count'][0])} boxes of {np.sum(result['classes'] >= 0)} classes"
+            )
 
         key = "serving_default"
-        variants = {"stock ops": (stock.signatures[key], theirs), "tftrt_ops": (model.signatures[key], ours)}
+        variants = {
+            "stock ops": (stock.signatures[key], theirs),
+            "tftrt_ops": (model.signatures[key], ours),
+        }
         tensors = [{name: tf.constant(array) for name, array in sample.items()}]
         rows = list(benchmark.time_variants(variants, key, tensors, repeats=200))
         print(f"\n{benchmark.Benchmark(ours.precision, ours.gpu, rows, [])}")

@@ -1,6 +1,6 @@
 """Converts ResNet-18, whose two pools are pool2d, to one engine that takes several image sizes.
 
-    python -m examples.resnet18 [--pytorch PYTHON]
+python -m examples.resnet18 [--pytorch PYTHON]
 """
 
 import argparse
@@ -17,7 +17,12 @@ import tensorflow as tf
 import tftrt_ops
 from examples.resnet_model import ResNet18, find_weights, photograph
 
-PHOTOGRAPHS = (("chelsea", 224, 224), ("coffee", 200, 300), ("astronaut", 288, 288), ("rocket", 213, 320))
+PHOTOGRAPHS = (
+    ("chelsea", 224, 224),
+    ("coffee", 200, 300),
+    ("astronaut", 288, 288),
+    ("rocket", 213, 320),
+)
 
 
 def ask_pytorch(python: str, weights: Path, images: dict[str, Any], work: Path) -> Any:
@@ -28,8 +33,12 @@ def ask_pytorch(python: str, weights: Path, images: dict[str, Any], work: Path) 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--weights", type=Path, help="model.safetensors; by default it is downloaded")
-    parser.add_argument("--pytorch", metavar="PYTHON", help="a Python with torchvision, to compare with")
+    parser.add_argument(
+        "--weights", type=Path, help="model.safetensors; by default it is downloaded"
+    )
+    parser.add_argument(
+        "--pytorch", metavar="PYTHON", help="a Python with torchvision, to compare with"
+    )
     args = parser.parse_args()
 
     tf.config.experimental.enable_tensor_float_32_execution(False)  # As in PyTorch on a CPU.
@@ -41,7 +50,9 @@ def main() -> int:
         work = Path(folder)
         tf.saved_model.save(network, str(work / "original"), network.__call__)
         extremes = [{"images": photograph("chelsea", side, side)} for side in (160, 320)]
-        print(tftrt_ops.convert(work / "original", work / "converted", extremes, strict=on_gpu), "\n")
+        print(
+            tftrt_ops.convert(work / "original", work / "converted", extremes, strict=on_gpu), "\n"
+        )
         model = tftrt_ops.load(work / "converted", strict=on_gpu)
         expected = ask_pytorch(args.pytorch, weights, images, work) if args.pytorch else {}
 

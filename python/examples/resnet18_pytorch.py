@@ -1,6 +1,6 @@
 """The reference for resnet18.py: torchvision's top five for each image.
 
-    python resnet18_pytorch.py WEIGHTS IMAGES.npz
+python resnet18_pytorch.py WEIGHTS IMAGES.npz
 """
 
 import json

@@ -23,7 +23,8 @@ def find_weights(path: Path | None = None) -> Path:
 
 def photograph(name: str, height: int, width: int) -> Any:
     """One of scikit-image's photographs, as a normalized batch of one."""
-    image = transform.resize(getattr(data, name)(), (height, width), anti_aliasing=True)
+    resize: Any = transform.resize
+    image = resize(getattr(data, name)(), (height, width), anti_aliasing=True)
     return ((image - MEAN) / STD)[None].astype(np.float32)
 
 
@@ -41,7 +42,8 @@ class ResNet18(tf.Module):  # type: ignore[misc]
     def _conv(self, x: tf.Tensor, conv: str, norm: str, stride: int) -> tf.Tensor:
         """A convolution with its batch normalization folded in, padded as PyTorch pads."""
         gamma, beta, mean, variance = (
-            self._weights(f"{norm}.{name}") for name in ("weight", "bias", "running_mean", "running_var")
+            self._weights(f"{norm}.{name}")
+            for name in ("weight", "bias", "running_mean", "running_var")
         )
         gain = gamma / np.sqrt(variance + 1e-5)
         kernel = self._weights(f"{conv}.weight").transpose(2, 3, 1, 0) * gain
@@ -64,7 +66,9 @@ class ResNet18(tf.Module):  # type: ignore[misc]
         return x
 
     def classify(self, features: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(features, [-1, 512]) @ self._weights("fc.weight").T + self._weights("fc.bias")
+        return tf.reshape(features, [-1, 512]) @ self._weights("fc.weight").T + self._weights(
+            "fc.bias"
+        )
 
     @tf.function(input_signature=[tf.TensorSpec([None, None, None, 3], tf.float32, "images")])
     def __call__(self, images: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -23,65 +23,55 @@ for folder in sys.argv[1:]:
     with engines.fallback_forbidden():
         np.save(f"{folder}/answer.npy", model(**np.load(f"{folder}/sample.npz"))["y"])
 assert _library.converter_library().tftrt_segments_run_on_cpu() == 0
-assert sorted(foreign.mappings()) == ["Relu6", "TensorScatterUpdate"]
+assert sorted(foreign.mappings()) == ["LeakyRelu", "Relu6", "TftrtIncrement"]
 """
 
 
-def convert(folder, function, samples, op, plugin, fields=None, **options):
-    specs = {
-        name: tf.TensorSpec([None, *array.shape[1:]], array.dtype, name)
-        for name, array in samples[0].items()
-    }
-    concrete = tf.function(function, autograph=False).get_concrete_function(**specs)
-    tf.saved_model.save(tf.Module(), str(folder / "plain"), concrete)
-    tftrt_ops.register_plugin(op, plugin, fields=fields)
+def convert(folder, function, x, mappings, **options):
+    tf.saved_model.save(
+        tf.Module(),
+        str(folder / "plain"),
+        tf.function(function, [tf.TensorSpec([None, 8], name="x")], autograph=False),
+    )
+    for op, (plugin, fields) in mappings.items():
+        tftrt_ops.register_plugin(op, plugin, fields=fields)
     try:
         report = tftrt_ops.convert(
-            folder / "plain", folder / "converted", samples, strict=True, **options
+            folder / "plain", folder / "converted", [{"x": x}], strict=True, **options
         )
     finally:
-        tftrt_ops.unregister_plugin(op)
+        for op in mappings:
+            tftrt_ops.unregister_plugin(op)
     [engine] = report.engines
-    assert engine.ran and [node.op for node in engine.plugins] == [op]
-    assert any(f"[plugin {plugin}]" in layer for layer in engine.layers), engine.layers
+    assert engine.ran and {node.op for node in engine.plugins} == mappings.keys()
+    for plugin, _ in mappings.values():
+        assert any(f"[plugin {plugin}]" in layer for layer in engine.layers), engine.layers
+    np.savez(folder / "sample.npz", x=x)
 
 
 def test_tensorrts_own_plugins_run_after_a_reload_in_a_new_process(tmp_path):
-    random = np.random.default_rng(0)
-
-    def floats(count):
-        return random.normal(0, 4, (count, 8)).astype(np.float32)
-
-    def updates(size, count):
-        at = random.permutation(size)[:count, None].astype(np.int32)
-        return {"x": floats(size), "at": at, "rows": floats(count)}
-
-    scatter, clip = tmp_path / "scatter", tmp_path / "clip"
+    x = np.random.default_rng(0).normal(0, 4, (16, 8)).astype(np.float32)
+    stock, dynamic = tmp_path / "stock", tmp_path / "dynamic"
     convert(
-        scatter,
-        lambda x, at, rows: {"y": tf.tensor_scatter_nd_update(x * 2, at, rows) + 1},
-        [updates(4, 2), updates(64, 16)],
-        "TensorScatterUpdate",
-        "ScatterND",
-    )
-    convert(
-        clip,
-        lambda x: {"y": tf.nn.relu6(x * 2) + 1},
-        [{"x": floats(16)}],
-        "Relu6",
-        "Clip_TRT",
-        {"clipMin": 0, "clipMax": 6},
+        stock,
+        lambda x: {"y": tf.nn.leaky_relu(tf.nn.relu6(x * 2) - 3, 0.25)},
+        x,
+        {
+            "Relu6": ("Clip_TRT", {"clipMin": 0, "clipMax": 6}),
+            "LeakyRelu": ("LReLU_TRT", {"negSlope": "alpha"}),
+        },
         use_dynamic_shape=False,
     )
+    # Those two take no dynamic shapes, so one of ours stands in for a plugin that does.
+    mapping = {"TftrtIncrement": ("TftrtIncrement", {"_implicit_batch": None})}
+    convert(dynamic, lambda x: {"y": tftrt_ops.increment(x * 2, 0.5)}, x, mapping)
 
-    sample, x = updates(20, 5), floats(16)
-    np.savez(scatter / "sample.npz", **sample)
-    np.savez(clip / "sample.npz", x=x)
-    command = [sys.executable, "-c", RELOAD, scatter, clip]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", RELOAD, stock, dynamic], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
-
-    expected = sample["x"] * 2
-    expected[sample["at"][:, 0]] = sample["rows"]
-    np.testing.assert_allclose(np.load(scatter / "answer.npy"), expected + 1, atol=1e-5)
-    np.testing.assert_allclose(np.load(clip / "answer.npy"), np.clip(x * 2, 0, 6) + 1, atol=1e-5)
+    clipped = np.clip(x * 2, 0, 6) - 3
+    np.testing.assert_allclose(
+        np.load(stock / "answer.npy"), np.maximum(clipped, clipped / 4), atol=1e-5
+    )
+    np.testing.assert_allclose(np.load(dynamic / "answer.npy"), x * 2 + 0.5, atol=1e-5)

@@ -33,7 +33,9 @@ def per_image(x):
     y = tftrt_ops.pool2d(tftrt_ops.increment(tf.nn.relu(x), 0.5), 3, 2, 1)
     y = tftrt_ops.pool2d(y, [3, 4], adaptive=True, pooling_type="avg", data_format="NHWC")
     y = tftrt_ops.dynamic_strided_slice(y, [3], [0], [-1], axes=[2])
-    return {"y": tftrt_ops.scatter_elements(y, np.array([2, 2, -3]).reshape(1, 3, 1, 1), y, 1, "max")}
+    return {
+        "y": tftrt_ops.scatter_elements(y, np.array([2, 2, -3]).reshape(1, 3, 1, 1), y, 1, "max")
+    }
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["implicit", "dynamic"])
@@ -49,12 +51,19 @@ def test_stock_converter_then_a_new_process(tmp_path, dynamic):
 
     np.save(tmp_path / "x.npy", x[:5])
     runs = json.loads(models.python(SERVE, tmp_path / "b", tmp_path / "x.npy").stdout)
-    wanted = {"TftrtIncrement": 1, "TftrtPool2D": 2, "TftrtDynamicStridedSlice": 1, "TftrtScatterElements": 1}
+    wanted = {
+        "TftrtIncrement": 1,
+        "TftrtPool2D": 2,
+        "TftrtDynamicStridedSlice": 1,
+        "TftrtScatterElements": 1,
+    }
     assert +collections.Counter(runs) == wanted
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), per_image(tf.constant(x[:5]))["y"])
 
 
-@pytest.mark.parametrize(("precision", "dynamic"), [("FP16", True), ("INT8", True), ("FP16", False)])
+@pytest.mark.parametrize(
+    ("precision", "dynamic"), [("FP16", True), ("INT8", True), ("FP16", False)]
+)
 def test_plugins_between_convolutions(tmp_path, precision, dynamic):
     rng = np.random.default_rng(0)
     kernel = rng.normal(0, 0.08, (3, 3, 32, 32)).astype(np.float32)
@@ -68,11 +77,15 @@ def test_plugins_between_convolutions(tmp_path, precision, dynamic):
 
     original = models.save(tmp_path / "a", model, x=[None, 40, 48, 32])
     inputs = [{"x": rng.standard_normal((n, 40, 48, 32), np.float32)} for n in (64, 64, 1)]
-    report = tftrt_ops.convert(original, tmp_path / "b", inputs, precision, strict=True, use_dynamic_shape=dynamic)
+    report = tftrt_ops.convert(
+        original, tmp_path / "b", inputs, precision, strict=True, use_dynamic_shape=dynamic
+    )
     (engine,) = report.engines
     print(report, *engine.layers, sep="\n", file=sys.stderr)
     assert report.signatures[models.KEY].plugin_runs == {"TftrtIncrement": 3, "TftrtPool2D": 3}
-    plugins = [i for i, layer in enumerate(engine.layers) if "[plugin" in layer and "Reformat" not in layer]
+    plugins = [
+        i for i, layer in enumerate(engine.layers) if "[plugin" in layer and "Reformat" not in layer
+    ]
     between = engine.layers[plugins[0] - 1 : plugins[-1] + 2]
     assert not [layer for layer in between if "transpose" in layer.lower()]
 
@@ -82,7 +95,14 @@ def test_reduced_precision_keeps_indices_and_counts(tmp_path, precision):
     def model(x):
         found, count = tftrt_ops.nonzero(x, size=70001, return_count=True)
         values, first, inverse, counts = tftrt_ops.unique(x)
-        return {"last": tf.cast(found, tf.float32)[-1], "count": tf.cast(count, tf.float32), "values": values, "first": first, "inverse": inverse, "counts": counts}
+        return {
+            "last": tf.cast(found, tf.float32)[-1],
+            "count": tf.cast(count, tf.float32),
+            "values": values,
+            "first": first,
+            "inverse": inverse,
+            "counts": counts,
+        }
 
     x = 1 + np.arange(70001, dtype=np.float32) % 5000 * np.float32(1e-6)
     original = models.save(tmp_path / "a", model, x=[None])
@@ -115,3 +135,26 @@ def test_engines_repeat_under_op_determinism(tmp_path):
         np.testing.assert_array_equal(tftrt_ops.load(tmp_path / "before")(x=x)["y"], expected)
     finally:
         config.disable_op_determinism()
+
+
+def test_gather_after_a_matrix_product_builds(tmp_path):
+    """TensorRT 8.6.0 fails to fuse this, and then the gathers must become plugins."""
+    rng = np.random.default_rng(0)
+    weights, edges = (
+        rng.normal(0, 0.2, (32, 32)).astype(np.float32),
+        rng.integers(0, 64, (2, 224), np.int32),
+    )
+
+    def model(x):
+        for _ in range(2):
+            around = tftrt_ops.scatter_elements(
+                x, edges[1][None, :, None], tf.gather(x, edges[0], axis=1), 1, "mean"
+            )
+            x = tf.nn.relu(x @ weights + around @ weights.T)
+        return {"y": x}
+
+    inputs = [{"x": rng.standard_normal((n, 64, 32), np.float32)} for n in (1, 256)]
+    original = models.save(tmp_path / "a", model, x=[None, 64, 32])
+    report = tftrt_ops.convert(original, tmp_path / "b", inputs, "FP16", strict=True)
+    print(*report.notes, sep="\n")
+    assert len(report.engines) == 1 and report.engines_ran

@@ -66,7 +66,8 @@ print("same answers")
 
 
 @pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ("onnx", "tensorrt"))), reason="needs onnx and TensorRT's Python bindings"
+    not all(map(importlib.util.find_spec, ("onnx", "tensorrt"))),
+    reason="needs onnx and TensorRT's Python bindings",
 )
 def test_onnx_graph_with_our_nodes():
     done = models.python(SCRIPT, tftrt_ops.plugin_library_path(), Path(__file__).parents[1])

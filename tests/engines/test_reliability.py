@@ -64,8 +64,12 @@ def truncate(model):
 DAMAGE = {
     "truncated": truncate,
     "other-tensorrt": lambda model: from_another_host(model, other_tensorrt),
-    "missing-plugin": lambda model: from_another_host(model, lambda r: r.replace(b"TftrtIncrement", b"TftrtUnheardOf")),
-    "newer-plugin": lambda model: from_another_host(model, lambda r: r.replace(b"TFTO\x01", b"TFTO\x02")),
+    "missing-plugin": lambda model: from_another_host(
+        model, lambda r: r.replace(b"TftrtIncrement", b"TftrtUnheardOf")
+    ),
+    "newer-plugin": lambda model: from_another_host(
+        model, lambda r: r.replace(b"TFTO\x01", b"TFTO\x02")
+    ),
 }
 
 
@@ -96,7 +100,9 @@ def test_misfit_shapes_are_reported(converted):
 def test_model_converted_with_no_gpu_builds_its_engines_on_load(converted, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        models.python(CONVERT.replace("True", "False"), converted.with_name("a"), tmp_path / "portable")
+        models.python(
+            CONVERT.replace("True", "False"), converted.with_name("a"), tmp_path / "portable"
+        )
     model = tftrt_ops.load(tmp_path / "portable")
     for size in (1, 7, 400):
         assert_served_by_plugins(model, size)
@@ -122,7 +128,9 @@ def test_fifty_loads_leak_nothing(converted):
         if cycle in (4, 54):
             used.append(memory_in_use())
     (host, device), (host_after, device_after) = used
-    print(f"over 50 loads: host {host_after - host:+} bytes, device {device_after - device:+} bytes")
+    print(
+        f"over 50 loads: host {host_after - host:+} bytes, device {device_after - device:+} bytes"
+    )
     assert device_after <= device
     assert host_after - host < 50 * 2**20
 
@@ -146,7 +154,9 @@ def test_eight_threads_share_two_models(converted, tmp_path):
         wrong = 0
         for i in np.random.default_rng(thread).integers(0, len(work), calls):
             model, x, expected = work[i]
-            wrong += not all(np.array_equal(y.numpy(), expected[name]) for name, y in model(x=x).items())
+            wrong += not all(
+                np.array_equal(y.numpy(), expected[name]) for name, y in model(x=x).items()
+            )
         return wrong
 
     with engines.fallback_forbidden(), warnings.catch_warnings(), ThreadPoolExecutor(8) as pool:
@@ -155,7 +165,9 @@ def test_eight_threads_share_two_models(converted, tmp_path):
         (host, device), before = memory_in_use(), tftrt_ops.plugin_runs()["TftrtIncrement"]
         assert not any(pool.map(wrong_answers, range(8), [12500] * 8))
         host_after, device_after = memory_in_use()
-    print(f"over 100,000 calls: host {host_after - host:+} bytes, device {device_after - device:+} bytes")
+    print(
+        f"over 100,000 calls: host {host_after - host:+} bytes, device {device_after - device:+} bytes"
+    )
     assert tftrt_ops.plugin_runs()["TftrtIncrement"] - before == 100_000
     assert device_after <= device
     assert host_after - host < 2**21

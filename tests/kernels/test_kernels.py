@@ -143,6 +143,22 @@ def test_every_half_survives_and_rounds_like_numpy(buffer):
             check(buffer, "increment", [halves], {"inc": inc})
 
 
+@UNALIGNED
+def test_gather(buffer, unaligned):
+    rng = np.random.default_rng(0)
+    for dtype, axis, shape in itertools.product(problems.FLOATS, range(-1, 2), [(), (0,), (70, 3)]):
+        x = problems.numbers(rng, [5, 9, 8], dtype)
+        indices = np.asarray(rng.integers(0, 5, shape))
+        (read,) = run(buffer, "TftrtGather", [x, indices], {"axis": axis}, unaligned)
+        problems.assert_same(read(), x.take(indices, axis))
+    wild = [np.ones([3, 4], np.float32), np.array([1, -1, 2**40])]
+    if buffer.on_gpu:
+        assert run(buffer, "TftrtGather", wild, {})[0]().sum(1).tolist() == [4, 0, 0]
+    else:
+        with pytest.raises(ValueError, match="indices has -1"):
+            run(buffer, "TftrtGather", wild, {})
+
+
 def test_cast_saturates(buffer):
     for x, expected in [
         (np.array([2**40, -(2**40), 2**32 + 5, -7]), [2**31 - 1, -(2**31), 2**31 - 1, -7]),

@@ -20,7 +20,9 @@ def device(request):
 
 def traced(op, inputs, attrs, **options):
     """Runs in a graph that knows only the rank of the first input."""
-    specs = [tf.TensorSpec([None] * x.ndim if i == 0 else x.shape, x.dtype) for i, x in enumerate(inputs)]
+    specs = [
+        tf.TensorSpec([None] * x.ndim if i == 0 else x.shape, x.dtype) for i, x in enumerate(inputs)
+    ]
     function = getattr(tftrt_ops, op)
     return tf.function(lambda *x: function(*x, **attrs), specs, autograph=False, **options)(*inputs)
 
@@ -42,7 +44,11 @@ def test_case(device, case):
 
 def check(op, inputs, attrs, actual):
     expected = getattr(reference, op)(*inputs, **attrs)
-    pairs = zip(tf.nest.flatten(actual), expected if isinstance(expected, tuple) else [expected], strict=True)
+    pairs = zip(
+        tf.nest.flatten(actual),
+        expected if isinstance(expected, tuple) else [expected],
+        strict=True,
+    )
     for got, wanted in pairs:
         problems.assert_same(got, wanted, attrs, f"{op} {attrs}")
 
@@ -66,7 +72,9 @@ def test_threads_share_a_large_scatter(device):
         check("scatter_elements", inputs, attrs, tftrt_ops.scatter_elements(*inputs, **attrs))
 
 
-@pytest.mark.skipif(not tftrt_ops.build_info()["tftrt"], reason="the XLA adapter is for TensorFlow 2.17")
+@pytest.mark.skipif(
+    not tftrt_ops.build_info()["tftrt"], reason="the XLA adapter is for TensorFlow 2.17"
+)
 @pytest.mark.parametrize("op", problems.OPS)
 def test_matches_numpy_under_xla(device, op):
     bounded = op in ("nonzero", "unique", "dynamic_strided_slice")
@@ -93,17 +101,25 @@ def test_faults_that_other_products_shipped(device):
         inputs, attrs = problems.scatter(rng, [3, 4, 5], updates, axis, reduction, np.float32)
         check("scatter_elements", inputs, attrs, tftrt_ops.scatter_elements(*inputs, **attrs))
     # The last window under ceil_mode, and its divisor.
-    for n, k, s, pad, exclusive in itertools.product(range(4, 9), (2, 3, 5), (2, 3), (0, 1), (False, True)):
+    for n, k, s, pad, exclusive in itertools.product(
+        range(4, 9), (2, 3, 5), (2, 3), (0, 1), (False, True)
+    ):
         x = rng.standard_normal((1, 2, 1, n + k), np.float32)
         attrs = {"ksize": [1, k], "strides": [1, s], "paddings": [0, pad], "exclusive": exclusive}
         attrs.update(pooling_type="avg", ceil_mode=True)
         check("pool2d", [x], attrs, tftrt_ops.pool2d(x, **attrs))
     # Adaptive windows that overlap, and more outputs than inputs.
     for n, m in itertools.product((1, 2, 8, 11), (1, 3, 7, 13)):
-        x, attrs = rng.standard_normal((1, 3, n, 5), np.float32), {"ksize": m, "adaptive": True, "pooling_type": "avg"}
+        x, attrs = (
+            rng.standard_normal((1, 3, n, 5), np.float32),
+            {"ksize": m, "adaptive": True, "pooling_type": "avg"},
+        )
         check("pool2d", [x], attrs, tftrt_ops.pool2d(x, **attrs))
     # Every way for a bound to pass either end, measured against its own axis.
-    x, ends = np.arange(30).reshape(2, 3, 5), [-(2**63), -(2**63) + 1, -6, -5, -1, 0, 4, 5, 9, 2**63 - 1]
+    x, ends = (
+        np.arange(30).reshape(2, 3, 5),
+        [-(2**63), -(2**63) + 1, -6, -5, -1, 0, 4, 5, 9, 2**63 - 1],
+    )
     for begin, end, stride in itertools.product(ends, ends, (-2, -1, 1, 3)):
         actual = tftrt_ops.dynamic_strided_slice(x, [begin], [end], [stride], axes=[2])
         np.testing.assert_array_equal(actual, x[..., begin:end:stride])

@@ -36,4 +36,6 @@ def test_every_op_reaches_the_last_element():
     pooled = tftrt_ops.pool2d(tf.reshape(x, [1, 1, ROWS, COLUMNS]), [1, 64])
     assert pooled[0, 0, -1, :2].numpy().tolist() == [3, 0]
     bumped = tftrt_ops.scatter_elements(flat, tf.constant([last_row], tf.int64), [2.0], 0, "max")
-    assert tftrt_ops.dynamic_strided_slice(bumped, [last_row], [SIZE], size=[2]).numpy().tolist() == [3, 0]
+    assert tftrt_ops.dynamic_strided_slice(
+        bumped, [last_row], [SIZE], size=[2]
+    ).numpy().tolist() == [3, 0]

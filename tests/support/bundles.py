@@ -35,7 +35,9 @@ def run(folder, calls, dynamic=False, precision="FP32"):
     def model(**tensors):
         outputs, links = {}, []
         for i, (op, inputs, attrs) in enumerate(calls):
-            results = getattr(tftrt_ops, op)(*(tensors[f"x{i}_{j}"] for j in range(len(inputs))), **attrs)
+            results = getattr(tftrt_ops, op)(
+                *(tensors[f"x{i}_{j}"] for j in range(len(inputs))), **attrs
+            )
             results = tf.nest.flatten(results)
             outputs.update({f"y{i}_{j}": result for j, result in enumerate(results)})
             links.append(_link(results[0]))
@@ -45,9 +47,13 @@ def run(folder, calls, dynamic=False, precision="FP32"):
         name: ([None] * x.ndim if dynamic and name.endswith("_0") else x.shape, x.dtype)
         for name, x in feed.items()
     }
-    converter = tftrt_ops.TrtGraphConverterV2(models.save(folder / "original", model, **specs), precision_mode=precision)
+    converter = tftrt_ops.TrtGraphConverterV2(
+        models.save(folder / "original", model, **specs), precision_mode=precision
+    )
     converter.convert()
-    outside = [node for node in converter.segmented.outside if node.op not in ("TftrtTrim", "TftrtCast")]
+    outside = [
+        node for node in converter.segmented.outside if node.op not in ("TftrtTrim", "TftrtCast")
+    ]
     assert not outside, outside
     assert sum(node.op == "TRTEngineOp" for node in converter.segmented.graph.node) == 1
     converter.build(lambda: [feed])
@@ -58,7 +64,9 @@ def run(folder, calls, dynamic=False, precision="FP32"):
     with engines.fallback_forbidden():
         outputs = loaded(**feed)
     if models.ON_GPU:
-        wanted = collections.Counter([problems.OPS[op] for op, _, _ in calls] + ["TftrtNonzero"] * len(calls))
+        wanted = collections.Counter(
+            [problems.OPS[op] for op, _, _ in calls] + ["TftrtNonzero"] * len(calls)
+        )
         assert collections.Counter(tftrt_ops.plugin_runs()) - before == wanted
     return [
         [outputs[name].numpy() for name in sorted(outputs) if name.startswith(f"y{i}_")]

@@ -25,7 +25,12 @@ def inputs_of(case):
 
 def check(case, outputs):
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
-    rounds = {case["attrs"].get("reduction"), case["attrs"].get("pooling_type")} & {"add", "mul", "mean", "avg"}
+    rounds = {case["attrs"].get("reduction"), case["attrs"].get("pooling_type")} & {
+        "add",
+        "mul",
+        "mean",
+        "avg",
+    }
     for actual, expected in zip(map(np.asarray, outputs), map(array, case["outputs"]), strict=True):
         assert actual.shape == expected.shape, case["name"]
         if expected.dtype.kind == "f":

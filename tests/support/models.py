@@ -40,6 +40,8 @@ def batch(size, seed=0):
 
 def python(code, *args, check=True, **options):
     """Runs code in a new process."""
-    done = subprocess.run([sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, **options
+    )
     assert not check or done.returncode == 0, f"exit {done.returncode}\n{done.stderr[-3000:]}"
     return done

@@ -65,7 +65,8 @@ def check_signature(
     if not samples:
         return
     before = collections.Counter(_native.plugin_runs())
-    worst, fallback = {}, None
+    worst: dict[str, tuple[float, float]] = {}
+    fallback = None
     for sample in samples:
         actual, why = _run_in_engines(converted, sample)
         fallback = fallback or why

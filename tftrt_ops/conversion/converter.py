@@ -13,7 +13,7 @@ _library.require_tftrt()
 
 from tensorflow.python.compiler.tensorrt import trt_convert as stock  # noqa: E402
 
-from tftrt_ops.conversion import manifest  # noqa: E402
+from tftrt_ops.conversion import engines, manifest  # noqa: E402
 from tftrt_ops.conversion.segmenting import Segmented, Segmenter  # noqa: E402
 
 # TensorFlow lowers its own default to 1 GiB if TensorRT is loaded after it.
@@ -34,7 +34,8 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
     It defaults to dynamic shapes, accepts TensorRT 8.6.0, converts on a host with no GPU, gives
     engines unique names and keeps FP16 mode from rounding integers. `minimum_segment_size=None`
     means 3, except for segments with a plugin. `rewrite_stock_ops` moves stock ops that TF-TRT
-    cannot convert onto this package's kernels.
+    cannot convert onto this package's kernels. `gathers_as_plugins` does so for float gathers, which
+    TensorRT sometimes fails to fuse.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
         conversion_params: Any = None,
         *,
         rewrite_stock_ops: bool = False,
+        gathers_as_plugins: bool = False,
     ) -> None:
         _rebound(
             stock.TrtGraphConverterV2.__init__,
@@ -72,7 +74,7 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
             allow_build_at_runtime,
             conversion_params,
         )
-        self._rewrite_stock_ops = rewrite_stock_ops
+        self._rewrite_stock_ops, self._gathers_as_plugins = rewrite_stock_ops, gathers_as_plugins
         self._automatic_segments = minimum_segment_size is None
         self.segmented: Segmented | None = None
 
@@ -94,6 +96,10 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
         return _rebound(stock.TrtGraphConverterV2.convert, **replacements)(
             self, calibration_input_fn
         )
+
+    def build(self, input_fn: Callable[[], Any]) -> None:
+        with engines.builder_held():
+            super().build(input_fn)
 
     def save(
         self,
@@ -123,7 +129,11 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
             profile_strategy=self._profile_strategy,
         )
         segmenter = Segmenter(
-            meta_graph_def, config, self._rewrite_stock_ops, self._automatic_segments
+            meta_graph_def,
+            config,
+            self._rewrite_stock_ops,
+            self._automatic_segments,
+            self._gathers_as_plugins,
         )
         self.segmented = segmenter.run()
         return self.segmented.graph

@@ -1,6 +1,7 @@
 """Works with single engines: their saved files, the shapes they cover, and rebuilding them."""
 
 import contextlib
+import ctypes
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from google.protobuf import empty_pb2, message, unknown_fields
 from tensorflow.python.eager import wrap_function
 from tensorflow.python.lib.io import _pywrap_record_io
 
-from tftrt_ops import _native
+from tftrt_ops import _library, _native
 from tftrt_ops.conversion import graphs
 from tftrt_ops.conversion.report import Range
 
@@ -37,6 +38,18 @@ def environment(name: str, value: str) -> Iterator[None]:
 def fallback_forbidden() -> contextlib.AbstractContextManager[None]:
     """While this is open, an engine that would fall back raises AbortedError."""
     return environment("TF_TRT_ALLOW_ENGINE_NATIVE_SEGMENT_EXECUTION", "0")
+
+
+@contextlib.contextmanager
+def builder_held() -> Iterator[None]:
+    """While this is open, only the first engine pays the many seconds that a builder takes."""
+    library = _library.converter_library()
+    library.tftrt_hold_builder.restype = ctypes.c_void_p
+    builder = library.tftrt_hold_builder() if _library.gpu_name() else None
+    try:
+        yield
+    finally:
+        library.tftrt_release_builder(ctypes.c_void_p(builder))
 
 
 def file_of(model: Path, engine: str) -> Path:
@@ -79,30 +92,35 @@ def range_of(tensors: Sequence[tf.Tensor]) -> Range:
     return result
 
 
+def _under_control_flow(operations: Sequence[tf.Operation]) -> set[tf.Operation]:
+    """The operations that a loop or a branch leads to."""
+    found: set[tf.Operation] = set()
+    pending = [op for op in operations if op.type in ("Switch", "Enter")]
+    while pending:
+        op = pending.pop()
+        if op not in found:
+            found.add(op)
+            pending += [*op._control_outputs, *(r for t in op.outputs for r in t.consumers())]
+    return found
+
+
 def observe_inputs(
     function: Any, samples: Sequence[Mapping[str, tf.Tensor]]
 ) -> dict[str, list[Range]]:
-    """The ranges of each engine's inputs over the samples. Engines in loops and branches, whose
-    inputs cannot be fetched, are left out."""
+    """The ranges of each engine's inputs over the samples. Engines in or after a loop or a
+    branch are left out, because their inputs may not be fetchable."""
     operations = function.graph.get_operations()
-    guarded: set[str] = set()
-    for op in operations:  # In topological order, apart from the back edges of loops.
-        inherits = op.type not in ("Merge", "Exit") and any(t.op.name in guarded for t in op.inputs)
-        if inherits or op.type in ("Switch", "Enter"):
-            guarded.add(op.name)
+    guarded = _under_control_flow(operations)
     wanted = {
         op.name.rsplit("/", 1)[-1]: list(op.inputs)
         for op in operations
-        if op.type == graphs.ENGINE_OP and op.name not in guarded
+        if op.type == graphs.ENGINE_OP and op not in guarded
     }
     if not wanted or not samples:
         return {}
     names = sorted(samples[0])  # A signature's inputs are flattened in this order.
     fetch = function.prune(function.inputs[: len(names)], wanted)
-    try:
-        seen = [fetch(*(sample[name] for name in names)) for sample in samples]
-    except tf.errors.OpError:
-        return {}
+    seen = [fetch(*(sample[name] for name in names)) for sample in samples]
     return {
         engine: [range_of([run[engine][i] for run in seen]) for i in range(len(inputs))]
         for engine, inputs in wanted.items()
@@ -116,9 +134,9 @@ def _alone(graph: graphs.GraphDef, engine: graphs.NodeDef, collecting: bool) -> 
     inputs = [f"input_{i}" for i in range(len(engine.attr["InT"].list.type))]
     for name, dtype in zip(inputs, engine.attr["InT"].list.type, strict=True):
         single.node.add(name=name, op="Placeholder").attr["dtype"].type = dtype
-    node = single.node.add(
-        name=graphs.engine_name(engine), op=engine.op, input=inputs, attr=engine.attr
-    )
+    node = single.node.add()
+    node.CopyFrom(engine)
+    node.name, node.input[:] = graphs.engine_name(engine), inputs
     node.attr["_profile_generation_mode"].b = collecting
     node.attr["_allow_build_at_runtime"].b = True
     return wrap_function.function_from_graph_def(
@@ -134,7 +152,7 @@ def rebuild(graph: graphs.GraphDef, engine: graphs.NodeDef, ranges: Sequence[Ran
 
     smallest = [example(r.dtype, r.min, r.min_values) for r in ranges]
     largest = [example(r.dtype, r.max, r.max_values) for r in ranges]
-    if not engine.attr["use_implicit_batch"].b:
+    if not engine.attr["_use_implicit_batch"].b:
         collect = _alone(graph, engine, collecting=True)
         for inputs in (smallest, largest):
             # The shapes are noted before the segment runs, and it may well reject these values.

@@ -3,12 +3,12 @@
 import re
 import secrets
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-GraphDef = tf.compat.v1.GraphDef
-NodeDef = tf.compat.v1.NodeDef
+GraphDef: TypeAlias = tf.compat.v1.GraphDef
+NodeDef: TypeAlias = tf.compat.v1.NodeDef
 
 ENGINE_OP = "TRTEngineOp"
 
@@ -39,6 +39,15 @@ def segment_of(graph: GraphDef, engine: NodeDef) -> Any:
 def segment_nodes(graph: GraphDef, engine: NodeDef) -> list[NodeDef]:
     function = segment_of(graph, engine)
     return list(function.node_def) if function else []
+
+
+def forget_symbolic_sizes(graph: GraphDef) -> None:
+    """TF-TRT leaves grappler's sizes below -1 in shapes of high rank, and then rejects them."""
+    holders = [*all_nodes(graph), *graph.library.function]
+    holders += [arg for function in graph.library.function for arg in function.arg_attr.values()]
+    for attr in (attr for holder in holders for attr in holder.attr.values()):
+        for dim in (dim for shape in (attr.shape, *attr.list.shape) for dim in shape.dim):
+            dim.size = max(dim.size, -1)
 
 
 def fresh_names(graph: GraphDef) -> dict[str, str]:

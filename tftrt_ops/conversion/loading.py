@@ -5,6 +5,7 @@ that may clash. So it is given a view of the model, made of links, in which the 
 names and only the files that suit this host are left.
 """
 
+import contextlib
 import shutil
 import tempfile
 import warnings
@@ -173,12 +174,17 @@ def _make_view(model: Path, saved: Any, emptied: Iterable[str], view: Path) -> N
             link.symlink_to(source.resolve())
 
 
+def _builds_at_run_time(engine: graphs.NodeDef) -> bool:
+    return "_allow_build_at_runtime" not in engine.attr or engine.attr["_allow_build_at_runtime"].b
+
+
 def _build_missing(
     model: Path,
     graph: graphs.GraphDef,
     names: Mapping[str, str],
     report: Report | None,
     misfits: Mapping[str, str],
+    held: contextlib.ExitStack,
 ) -> None:
     """Builds, for their recorded shapes, the engines that were not saved or were set aside."""
     nodes = graphs.engine_nodes(graph)
@@ -192,10 +198,10 @@ def _build_missing(
             if graphs.segment_of(graph, node) is None:
                 raise ValueError("it was saved without its native segment")
             if ranges.get(name):
+                held.enter_context(engines.builder_held())
                 engines.rebuild(graph, node, ranges[name])
-            elif name in misfits and "_allow_build_at_runtime" in node.attr:
-                if not node.attr["_allow_build_at_runtime"].b:
-                    raise ValueError("it was saved with allow_build_at_runtime=False")
+            elif name in misfits and not _builds_at_run_time(node):
+                raise ValueError("it was saved with allow_build_at_runtime=False")
         except ValueError as error:
             raise LoadError(
                 f"{cause if name in misfits else name} It could not be built: {error}"
@@ -255,7 +261,8 @@ def load(
     weakref.finalize(loaded, shutil.rmtree, view, ignore_errors=True)
     if _library.gpu_name():
         weakref.finalize(loaded, engines.release, list(names.values())).atexit = False
-        _build_missing(model, graph, names, report, misfits)
+        with contextlib.ExitStack() as held:
+            _build_missing(model, graph, names, report, misfits, held)
     _native.take_messages()
     return Model(loaded, report, misfits, strict)
 

@@ -33,7 +33,12 @@ def this_host() -> dict[str, Any]:
 
 
 def write(model: Path, converted: Iterable[graphs.GraphDef], report: Report | None = None) -> None:
-    used = {node.op for graph in converted for node in graphs.all_nodes(graph)}
+    used = {
+        node.op
+        for graph in converted
+        for engine in graphs.engine_nodes(graph).values()
+        for node in graphs.segment_nodes(graph, engine)
+    }
     data = {
         "format_version": FORMAT_VERSION,
         "built_for": this_host(),

@@ -14,6 +14,7 @@ from tftrt_ops.conversion import (
     compare,
     engines,
     files,
+    gathers,
     graphs,
     loading,
     manifest,
@@ -67,7 +68,7 @@ def load_original(source: Path) -> Any:
     return loaded
 
 
-def _stateful(signatures: Mapping[str, Any]) -> set[str]:
+def stateful_signatures(signatures: Mapping[str, Any]) -> set[str]:
     """The signatures that freezing would change: those that share variables with one that writes."""
     used = {key: {id(t) for t in function.captured_inputs} for key, function in signatures.items()}
     written: set[int] = set()
@@ -86,7 +87,7 @@ def _samples_for(
         if key in skipped:
             assigned[key] = []
             report.notes.append(
-                f"{key} uses variables that change, so it is neither converted nor compared."
+                f"{key} uses variables that change, so it is not converted or compared."
             )
             continue
         for number, sample in enumerate(assigned[key], start=1):
@@ -119,12 +120,13 @@ def _segment(
 ) -> Any:
     from tftrt_ops.conversion.converter import TrtGraphConverterV2
 
+    settings: dict[str, Any] = {"minimum_segment_size": None, **options}
     converter = TrtGraphConverterV2(
         source,
         input_saved_model_signature_key=key,
         precision_mode=report.precision,
         use_calibration=calibration is not None,
-        **{"minimum_segment_size": None, **options},
+        **settings,
     )
     converter.convert_loaded(loaded, calibration and (lambda: calibration))
     assert converter.segmented is not None
@@ -136,16 +138,45 @@ def _segment(
     return converter
 
 
-def _build(converter: Any, key: str, given: list[samples.Sample], report: Report) -> None:
+def _convert_signature(
+    source: Path,
+    loaded: Any,
+    key: str,
+    given: list[samples.Sample],
+    report: Report,
+    options: Mapping[str, Any],
+    progress: Progress,
+) -> Any:
+    """Segments one signature and builds its engines. Returns its converter."""
+    calibration = None
+    if report.precision == "INT8":
+        if not given:
+            raise ValueError(f"INT8 needs sample inputs for the signature {key}.")
+        calibration = samples.for_calibration(given)
+    progress(f"Converting {key}")
+    converter = _segment(source, loaded, key, report, calibration, options)
     signature = report.signatures[key]
-    _native.take_messages()
-    if report.gpu:
+    if report.gpu and given:
+        progress(f"Building the engines of {key}")
+        _native.take_messages()
         converter.build(lambda: given)
-    report.notes += [f"While building {key}: {message}" for message in _native.take_messages()]
-    signature.shapes = {name: engines.range_of([s[name] for s in given]) for name in given[0]}
-    observed = engines.observe_inputs(converter._converted_func, given)
-    for engine in signature.engines:
-        engine.shapes = observed.get(engine.name, [])
+        messages = _native.take_messages()
+        if gathers.may_have_broken_build(messages) and "gathers_as_plugins" not in options:
+            engines.release([engine.name for engine in signature.engines])
+            report.notes.append(
+                f"TensorRT could not fuse part of {key}, so its gathers are plugins."
+            )
+            retry = {**options, "gathers_as_plugins": True}
+            return _convert_signature(source, loaded, key, given, report, retry, progress)
+        report.notes += [f"While building {key}: {message}" for message in messages]
+    if calibration:
+        report.notes.append(f"{key} was calibrated on its {len(calibration)} samples of one shape.")
+    if given:
+        signature.shapes = {name: engines.range_of([s[name] for s in given]) for name in given[0]}
+        observed = engines.observe_inputs(converter._converted_func, given)
+        for engine in signature.engines:
+            engine.shapes = observed.get(engine.name, [])
+    return converter
 
 
 def _save(
@@ -228,29 +259,20 @@ def convert(
 
     progress("Loading the model")
     loaded = load_original(source)
-    stateful = _stateful(loaded.signatures)
+    stateful = stateful_signatures(loaded.signatures)
     given = _samples_for(loaded, inputs, stateful, report)
     options = {"rewrite_stock_ops": rewrite_stock_ops, **converter_options}
 
-    with files.scratch() as work:
+    progress("Starting TensorRT's builder" if report.gpu else "Converting")
+    with files.scratch() as work, engines.builder_held():
         functions, saved_engines, converted_graphs = dict(loaded.signatures), {}, []
         for key in loaded.signatures:
             if key in stateful:
                 report.signatures[key] = Signature()
                 continue
-            calibration = None
-            if report.precision == "INT8":
-                if not given[key]:
-                    raise ValueError(f"INT8 needs sample inputs for the signature {key}.")
-                calibration = samples.for_calibration(given[key])
-                report.notes.append(
-                    f"{key} was calibrated on {len(calibration)} of its samples, which share a shape."
-                )
-            progress(f"Converting {key}")
-            converter = _segment(source, loaded, key, report, calibration, options)
-            if given[key]:
-                progress(f"Building the engines of {key}" if report.gpu else f"Running {key}")
-                _build(converter, key, given[key], report)
+            converter = _convert_signature(
+                source, loaded, key, given[key], report, options, progress
+            )
             functions[key], exported = converter.export(work, save_engines)
             saved_engines.update(exported)
             converted_graphs.append(converter.segmented.graph)
@@ -305,7 +327,7 @@ def inspect(
 
     progress("Loading the model")
     loaded, report = load_original(model), _new_report(precision)
-    for key in sorted(set(loaded.signatures) - _stateful(loaded.signatures)):
+    for key in sorted(set(loaded.signatures) - stateful_signatures(loaded.signatures)):
         progress(f"Converting {key}")
         _segment(model, loaded, key, report, None, {"rewrite_stock_ops": rewrite_stock_ops})
     report.notes.append("This model is not converted. The report shows what converting would do.")
@@ -339,7 +361,7 @@ def verify(
     original, converted = load_original(source), loading.load(model)
     checking.note_saved_engines(model, report)
     report.notes += [f"{name} was rebuilt: {why}." for name, why in converted.rebuilt.items()]
-    given = _samples_for(original, inputs, _stateful(original.signatures), report)
+    given = _samples_for(original, inputs, stateful_signatures(original.signatures), report)
     if not any(given.values()):
         raise ValueError("There is nothing to compare on. Give sample inputs.")
     _check(report, original, converted, given, strict, progress)

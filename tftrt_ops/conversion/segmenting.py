@@ -10,7 +10,7 @@ from tensorflow.python.grappler import tf_optimizer
 
 from tftrt_ops import _library, _native, rewriting
 from tftrt_ops.calling import INDEX_CAST
-from tftrt_ops.conversion import casts, foreign, graphs
+from tftrt_ops.conversion import casts, foreign, gathers, graphs
 from tftrt_ops.conversion.graphs import GraphDef, NodeDef
 from tftrt_ops.conversion.report import Node
 
@@ -35,6 +35,7 @@ class Segmenter:
     config: Any
     rewrite_stock_ops: bool
     small_segments_need_a_plugin: bool
+    gathers_as_plugins: bool
 
     def run(self) -> Segmented:
         plain = self._optimize(self.meta_graph.graph_def, with_tensorrt=False)
@@ -65,6 +66,7 @@ class Segmenter:
             ],
             [Node(name, ops[name]) for name in rewrite.replaced],
         )
+        graphs.forget_symbolic_sizes(converted)
         graphs.rename_engines(converted, graphs.fresh_names(converted))
         return result
 
@@ -98,25 +100,31 @@ class Segmenter:
         edited = GraphDef()
         edited.CopyFrom(graph)
         casts.narrow_indices(edited)
+        if self.gathers_as_plugins:
+            gathers.make_plugins(edited)
         if self._option("precision_mode").s.upper() == b"FP16":
             casts.protect_float_casts(edited)
         return self._optimize(edited, with_tensorrt=False)
 
     def _segment(self, graph: GraphDef) -> GraphDef:
-        converted = self._optimize(graph, with_tensorrt=True)
-        if not self.small_segments_need_a_plugin:
-            return converted
+        excluded: set[str] = set()
+        while True:  # Dropping some segments lets others in under TF-TRT's limit on engines.
+            converted = self._optimize(graph, with_tensorrt=True, exclude=sorted(excluded))
+            small = self._not_worthwhile(converted) & {node.name for node in graph.node}
+            if small <= excluded:
+                return converted
+            excluded |= small
+
+    def _not_worthwhile(self, converted: GraphDef) -> set[str]:
         plugins = {*_native.registered_ops(), *foreign.mappings()} - {"TftrtCast"}
-        excluded: list[str] = []
-        for engine in graphs.engine_nodes(converted).values():
+        names: set[str] = set()
+        for engine in (
+            graphs.engine_nodes(converted).values() if self.small_segments_need_a_plugin else ()
+        ):
             nodes = [n for n in graphs.segment_nodes(converted, engine) if n.op != "Identity"]
             if len(nodes) < _WORTHWHILE_SEGMENT and not any(n.op in plugins for n in nodes):
-                excluded += [node.name for node in nodes if node.op != "Const"]
-        present = {node.name for node in graph.node}
-        excluded = [name for name in excluded if name in present]
-        return (
-            self._optimize(graph, with_tensorrt=True, exclude=excluded) if excluded else converted
-        )
+                names.update(node.name for node in nodes if node.op != "Const")
+        return names
 
     def _refusals(self, graph: GraphDef) -> dict[str, str]:
         answer = _native.ask(

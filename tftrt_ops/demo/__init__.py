@@ -39,7 +39,8 @@ class Outcome:
         ran = f"TensorRT on {self.report.gpu}" if self.report.engines_ran else "native segments"
         lines = [
             f"A graph network on {self.held_out} held-out digits, served through {ran}",
-            f"  accuracy  {self.accuracy_before:.1%} before conversion, {self.accuracy_after:.1%} after",
+            f"  accuracy  {self.accuracy_before:.1%} before conversion, "
+            f"{self.accuracy_after:.1%} after",
             f"  engines   {self.engines_without_plugins} without the plugins, "
             f"{self.engines_with_plugins} with them ({len(self.report.plugins)} plugin nodes)",
             f"  largest difference in a logit: {self.report.max_difference:.2g}",
@@ -79,7 +80,8 @@ def run_demo(precision: str, keep: files.PathLike | None, progress: pipeline.Pro
     trained = network.DigitsNetwork()
     network.train(trained, train_pixels, train_labels)
 
-    with files.scratch() as work:
+    progress("Starting TensorRT's builder" if on_gpu else "Saving")
+    with files.scratch() as work, engines.builder_held():
         tf.saved_model.save(trained, str(work / "original"), trained.__call__)
         inputs = [{"pixels": train_pixels[:batch]} for batch in _BUILT_FOR]
         progress("Converting without the plugins")

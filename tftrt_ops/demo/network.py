@@ -9,7 +9,7 @@ import tftrt_ops
 
 SIDE, FEATURES, CLASSES = 8, 32, 10
 NODES, REGIONS = SIDE * SIDE, SIDE * SIDE // 4
-ROUNDS = ("mean", "max", "mean")  # How each round of message passing gathers its messages.
+ROUNDS = ("add", "max", "mean")  # How each round of message passing gathers its messages.
 
 _GRID = np.arange(NODES, dtype=np.int32).reshape(SIDE, SIDE)
 _ONE_WAY = np.hstack(
@@ -31,7 +31,7 @@ class DigitsNetwork(tf.Module):  # type: ignore[misc]
             )
 
         self.ink, self.place = weights(1, FEATURES), weights(NODES, FEATURES, scale=0.2)
-        self.rounds = [(weights(FEATURES, FEATURES), weights(FEATURES, FEATURES)) for _ in ROUNDS]
+        self.rounds = [weights(FEATURES, FEATURES) for _ in ROUNDS]
         self.readout = weights(REGIONS * FEATURES, CLASSES)
 
     def centre(self, x: tf.Tensor) -> tf.Tensor:
@@ -41,13 +41,17 @@ class DigitsNetwork(tf.Module):  # type: ignore[misc]
         # One index an edge: it broadcasts over the batch and the features.
         return tftrt_ops.scatter_elements(own, targets[None, :, None], messages, 1, how)
 
+    def pass_messages(self, state: tf.Tensor, weights: tf.Variable, how: str) -> tf.Tensor:
+        senders = tf.reshape(tf.gather(state, SENDERS, axis=1), [-1, FEATURES])
+        messages = tf.reshape(tf.nn.relu(senders @ weights), [-1, len(SENDERS), FEATURES])
+        return self.aggregate(state, RECEIVERS, messages, how)
+
     @tf.function(input_signature=[tf.TensorSpec([None, NODES], tf.float32, "pixels")])
     def __call__(self, pixels: tf.Tensor) -> dict[str, tf.Tensor]:
-        ink = tf.reshape(self.centre(pixels / 16), [-1, NODES, 1])
-        state = tf.nn.relu(ink * self.ink + self.place)
-        for how, (kept, heard) in zip(ROUNDS, self.rounds, strict=True):
-            around = self.aggregate(state, RECEIVERS, tf.gather(state, SENDERS, axis=1), how)
-            state = tf.nn.relu(state @ kept + around @ heard)
+        ink = tf.reshape(pixels / 16, [-1, NODES, 1])
+        state = self.centre(tf.nn.relu(ink * self.ink + self.place))
+        for how, weights in zip(ROUNDS, self.rounds, strict=True):
+            state = self.pass_messages(state, weights, how)
         regions = self.aggregate(tf.gather(state, CORNERS, axis=1), REGION_OF, state, "max")
         return {"logits": tf.reshape(regions, [-1, REGIONS * FEATURES]) @ self.readout}
 

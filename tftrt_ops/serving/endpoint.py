@@ -152,7 +152,7 @@ def prepare(
 ) -> tuple[list[Endpoint], list[str]]:
     """A warm endpoint for each signature that Triton can serve, and a note for each other one."""
     given = samples.assign(inputs, model.signatures)
-    stateful = pipeline._stateful(model.signatures)
+    stateful = pipeline.stateful_signatures(model.signatures)
     endpoints, notes = [], []
     for key, signature in model.signatures.items():
         is_default = key == "serving_default" or len(model.signatures) == 1
