@@ -108,6 +108,14 @@ def _scalar_attrs(name: str, value: float) -> dict[str, Any]:
     return {name: rounded} if rounded == value else {name: rounded, f"{name}_exact": repr(value)}
 
 
+def _would_change(value: Any, dtype: tf.DType | None) -> bool:
+    """TensorFlow casts a NumPy array to the integer type it is asked for, whatever that loses."""
+    if dtype is None or not dtype.is_integer or not isinstance(value, np.ndarray | np.generic):
+        return False
+    with np.errstate(invalid="ignore"):
+        return bool(np.any(value.astype(dtype.as_numpy_dtype, copy=False) != value))
+
+
 class Op:
     """A defined op as a Python function: `op(*inputs, **attributes)`."""
 
@@ -175,7 +183,8 @@ class Op:
             if port["index"] and isinstance(value, list | tuple) and not tf.nest.flatten(value):
                 like = tf.int32
             try:
-                value = tf.convert_to_tensor(value, dtype_hint=like)
+                hint = None if _would_change(value, like) else like
+                value = tf.convert_to_tensor(value, dtype_hint=hint)
             except (TypeError, ValueError) as error:
                 raise TypeError(f"{self.name}: {port['name']} is not a tensor: {error}") from None
         self._checked_type(port, port["name"], value.dtype)
