@@ -13,7 +13,7 @@ _library.require_tftrt()
 
 from tensorflow.python.compiler.tensorrt import trt_convert as stock  # noqa: E402
 
-from tftrt_ops.conversion import engines, manifest  # noqa: E402
+from tftrt_ops.conversion import engines, freezing, manifest  # noqa: E402
 from tftrt_ops.conversion.segmenting import Segmented, Segmenter  # noqa: E402
 
 # TensorFlow lowers its own default to 1 GiB if TensorRT is loaded after it.
@@ -85,7 +85,8 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
         self, loaded: Any, calibration_input_fn: Callable[[], Any] | None = None
     ) -> Any:
         """`convert`, for a model that has been loaded already."""
-        replacements: dict[str, Any] = {}
+        freezer = types.SimpleNamespace(convert_variables_to_constants_v2=freezing.freeze)
+        replacements: dict[str, Any] = {"convert_to_constants": freezer}
         if loaded is not None:
             replacements["load"] = types.SimpleNamespace(load=lambda *_: loaded)
         if _library.gpu_name() is None:
@@ -107,19 +108,36 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
         save_gpu_specific_engines: bool = True,
         options: Any = None,
     ) -> None:
-        super().save(os.fspath(output_saved_model_dir), save_gpu_specific_engines, options)
+        self._stock_save(
+            autotrackable=types.SimpleNamespace(
+                AutoTrackable=lambda: freezing.root_for(self._saved_model, [self._converted_func])
+            ),
+        )(self, os.fspath(output_saved_model_dir), save_gpu_specific_engines, options)
         if os.path.isdir(output_saved_model_dir):
             manifest.write(Path(output_saved_model_dir), [self._converted_graph_def])
 
     def export(self, folder: Path, save_gpu_specific_engines: bool) -> tuple[Any, dict[str, Any]]:
         """What `save` would write: the function, and the engines, which go to files in `folder`."""
         saved: list[Any] = []
-        _rebound(
-            stock.TrtGraphConverterV2.save,
+        self._stock_save(
             save=types.SimpleNamespace(save=lambda root, *_, **__: saved.append(root)),
             tempfile=types.SimpleNamespace(mkdtemp=lambda: str(folder)),
         )(self, "", save_gpu_specific_engines)
         return self._converted_func, dict(saved[0].trt_engine_resources)
+
+    def _stock_save(self, **replacements: Any) -> Callable[..., Any]:
+        """With allow_build_at_runtime=False, the stock method makes the function again, and would
+        lose its captures and the names of its outputs."""
+
+        def remake(graph: Any, inputs: list[str], outputs: list[str]) -> Any:
+            old = self._converted_func
+            captures = {placeholder.op.name: value for value, placeholder in old.graph.captures}
+            new = stock.wrap_function.function_from_graph_def(graph, inputs, outputs, captures)
+            new._function_type = old.function_type
+            return new
+
+        wrapper = types.SimpleNamespace(function_from_graph_def=remake)
+        return _rebound(stock.TrtGraphConverterV2.save, wrap_function=wrapper, **replacements)
 
     def _run_conversion(self, meta_graph_def: Any) -> Any:
         config = stock._get_tensorrt_rewriter_config(

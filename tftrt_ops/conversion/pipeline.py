@@ -14,6 +14,7 @@ from tftrt_ops.conversion import (
     compare,
     engines,
     files,
+    freezing,
     gathers,
     graphs,
     loading,
@@ -27,6 +28,9 @@ Progress = Callable[[str], None]
 
 _WRITES = (
     "Assign",
+    "LookupTableImport",
+    "LookupTableInsert",
+    "LookupTableRemove",
     "ResourceScatter",
     "ResourceApply",
     "ResourceSparseApply",
@@ -186,18 +190,8 @@ def _save(
     saved_engines: Mapping[str, Any],
     target: Path,
 ) -> None:
-    """Keeps the assets and tables, and of the variables only those that were not frozen."""
-    captured = {
-        id(tensor) for function in functions.values() for tensor in function.captured_inputs
-    }
-    root = tf.__internal__.tracking.AutoTrackable()
+    root = freezing.root_for(loaded, functions.values())
     root.trt_engine_resources = dict(saved_engines)
-    root.kept = [
-        part
-        for part in tf.train.TrackableView(loaded).descendants()
-        if isinstance(part, tf.saved_model.Asset | tf.saved_model.experimental.TrackableResource)
-        or (isinstance(part, tf.Variable) and id(part.handle) in captured)
-    ]
     tf.saved_model.save(root, str(target), dict(functions))
     for folder in ("assets", "assets.extra"):
         for file in (path for path in (source / folder).rglob("*") if path.is_file()):
@@ -263,7 +257,8 @@ def convert(
     given = _samples_for(loaded, inputs, stateful, report)
     options = {"rewrite_stock_ops": rewrite_stock_ops, **converter_options}
 
-    progress("Starting TensorRT's builder" if report.gpu else "Converting")
+    if report.gpu:
+        progress("Starting TensorRT's builder")
     with files.scratch() as work, engines.builder_held():
         functions, saved_engines, converted_graphs = dict(loaded.signatures), {}, []
         for key in loaded.signatures:
