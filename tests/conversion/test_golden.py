@@ -1,0 +1,55 @@
+"""Files that format version 1 wrote. Every later release must open them."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import golden, models, problems, reference, registry
+
+import tftrt_ops
+
+every_plugin = pytest.mark.parametrize(
+    ("op", "flavour"), [(op, f) for op in problems.OPS.values() for f in registry.FLAVOURS]
+)
+
+
+def assert_answers(function):
+    sample = golden.sample(3)
+    actual = function(**tf.nest.map_structure(tf.constant, sample))
+    expected = golden.network(reference, **sample)
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        np.testing.assert_array_equal(actual[name], wanted, name)
+
+
+@every_plugin
+def test_a_stored_plugin_follows_the_format(op, flavour):
+    name, values = registry.parse(golden.plugin_file(op, flavour).read_bytes())
+    assert name == op
+    assert {key: values[key] for key in golden.FIELDS[op]} == golden.FIELDS[op]
+
+
+@pytest.mark.tensorrt
+@every_plugin
+def test_a_stored_plugin_opens(op, flavour):
+    plugin = registry.deserialize(op, golden.plugin_file(op, flavour).read_bytes())
+    registry.assert_is(plugin, op, golden.FIELDS[op], flavour)
+
+
+@pytest.mark.parametrize("load", [tftrt_ops.load, tf.saved_model.load], ids=["ours", "stock"])
+@pytest.mark.parametrize("model", ["plain", "converted"])
+def test_a_stored_model_answers(model, load):
+    loaded = load(str(golden.FOLDER / model))
+    assert_answers(loaded.signatures[models.KEY])
+
+
+def test_the_stored_report_is_read():
+    report = tftrt_ops.inspect(golden.FOLDER / "converted")
+    assert (report.passed, report.precision, len(report.engines)) == (True, "FP32", 1)
+    assert {node.op for node in report.plugins} == set(problems.OPS.values())
+    assert str(report.signatures[models.KEY].shapes["x"]) == "float32[1..4, 1, 4, 5]"
+
+
+def test_the_stored_plain_model_converts(tmp_path):
+    report = tftrt_ops.convert(golden.FOLDER / "plain", tmp_path, [golden.sample(3)])
+    assert {node.op for node in report.plugins} == set(problems.OPS.values())
+    assert_answers(tftrt_ops.load(tmp_path))

@@ -1,0 +1,63 @@
+"""What the files in tests/golden hold. The values for a stored format never change."""
+
+from pathlib import Path
+
+import numpy as np
+
+from support import reference
+
+FOLDER = Path(__file__).parents[1] / "golden" / "v1"
+
+# Every attribute differs from its default, where a plugin allows that.
+FIELDS = {
+    "TftrtIncrement": {"T": "float16", "inc": -2.5},
+    "TftrtScatterElements": {
+        "T": "float32",
+        "Tindices": "int32",
+        "axis": -1,
+        "reduction": "mean",
+        "validate_indices": False,
+    },
+    "TftrtPool2D": {
+        "T": "float32",
+        "ksize": [3, 2],
+        "strides": [2, 1],
+        "paddings": [1, 0, 0, 1],
+        "pooling_type": "avg",
+        "ceil_mode": True,
+        "exclusive": False,
+        "adaptive": True,
+        "global_pooling": True,
+        "padding_algorithm": "SAME",
+        "data_format": "NHWC",
+    },
+    "TftrtDynamicStridedSlice": {"T": "int32", "axes": [2, -3], "size": [4, 5], "fill_value": -7},
+    "TftrtNonzero": {"T": "bool", "out_type": "int32", "size": 9, "fill_value": -1},
+    "TftrtUnique": {"T": "float32", "sorted": True, "size": 6, "fill_value": 0.5},
+}
+
+
+def plugin_file(op, flavour):
+    return FOLDER / "plugins" / f"{op}.{flavour}.bin"
+
+
+def network(ops, x, indices, end):
+    """All six ops, from `tftrt_ops` or from the NumPy reference. `found` has an exact size."""
+    y = ops.scatter_elements(ops.increment(x, 0.25), indices, x, axis=-1, reduction="max")
+    y = ops.pool2d(y, [2, 3], [1, 2], [0, 1], ceil_mode=True)
+    y = ops.dynamic_strided_slice(y, [-1], end, [-1], axes=[2], size=[4], fill_value=-9)
+    values, first_index, inverse, counts, *_ = ops.unique(y, sorted=True, size=5)
+    found = ops.nonzero(ops.increment(y, 9))
+    return {
+        "y": y,
+        "values": values,
+        "first_index": first_index,
+        "inverse": inverse,
+        "counts": counts,
+        "found": found[0] if ops is reference else found,
+    }
+
+
+def sample(rows):
+    x = np.arange(rows * 20, dtype=np.float32).reshape(rows, 1, 4, 5) * 7 % 11
+    return {"x": x, "indices": np.array([[[[4, -5, 1, 1, 2]]]]), "end": np.array([-3], np.int32)}
