@@ -132,7 +132,7 @@ def test_fifty_loads_leak_nothing(converted):
         f"over 50 loads: host {host_after - host:+} bytes, device {device_after - device:+} bytes"
     )
     assert device_after <= device
-    assert host_after - host < 50 * 2**20
+    assert host_after - host < 50 * 2**18  # tf.saved_model.load alone leaks several times this.
 
 
 def test_eight_threads_share_two_models(converted, tmp_path):
@@ -165,9 +165,7 @@ def test_eight_threads_share_two_models(converted, tmp_path):
         (host, device), before = memory_in_use(), tftrt_ops.plugin_runs()["TftrtIncrement"]
         assert not any(pool.map(wrong_answers, range(8), [12500] * 8))
         host_after, device_after = memory_in_use()
-    print(
-        f"over 100,000 calls: host {host_after - host:+} bytes, device {device_after - device:+} bytes"
-    )
+    print(f"over 100,000 calls: host {host_after - host:+}, device {device_after - device:+} bytes")
     assert tftrt_ops.plugin_runs()["TftrtIncrement"] - before == 100_000
     assert device_after <= device
     assert host_after - host < 2**21

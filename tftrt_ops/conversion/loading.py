@@ -254,7 +254,7 @@ def load(
     view = Path(tempfile.mkdtemp(prefix="tftrt-ops-"))
     try:
         _make_view(model, saved, misfits, view)
-        loaded = load_plain(view, shown_as=model)
+        loaded = _load_without_leak(view, shown_as=model)
     except BaseException:
         shutil.rmtree(view)
         raise
@@ -265,6 +265,21 @@ def load(
             _build_missing(model, graph, names, report, misfits, held)
     _native.take_messages()
     return Model(loaded, report, misfits, strict)
+
+
+def _load_without_leak(model: Path, shown_as: Path) -> Any:
+    """TensorFlow pins every function with an engine, weights and all, in the default graph."""
+    pinned = tf.compat.v1.get_default_graph()
+    before = set(pinned._functions)
+    loaded = load_plain(model, shown_as)
+
+    def unpin(names: set[str]) -> None:
+        for name in names & pinned._functions.keys():
+            pinned._remove_function(name)
+
+    if tf.executing_eagerly():
+        weakref.finalize(loaded, unpin, pinned._functions.keys() - before).atexit = False
+    return loaded
 
 
 def load_plain(model: Path, shown_as: Path | None = None) -> Any:
