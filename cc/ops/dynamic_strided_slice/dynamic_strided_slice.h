@@ -46,7 +46,9 @@ struct DynamicStridedSlice : Definition {
 
   bool KeepsBatchApart(const Shapes& in) const {
     auto is_batch = [&](int64_t axis) { return WrapAxis(axis, in[0].size()) == 0; };
-    return std::none_of(axes.begin(), axes.end(), is_batch);
+    // Implicit-batch mode would take the length of a run-time bound for the batch size.
+    const bool constant_bounds = in[1][0].known() && in[2][0].known() && in[3][0].known();
+    return constant_bounds && std::none_of(axes.begin(), axes.end(), is_batch);
   }
 
   Status Run(Cpu&, const Args&) const;
