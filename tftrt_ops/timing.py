@@ -2,14 +2,15 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 _WARM_UP_CALLS = 20
-_LOOP_SECONDS, _LOOP_ROUNDS = 0.04, 7
+_LOOP_SECONDS, _LOOP_ROUNDS = 0.05, 7
+_MOST_CALLS_PER_TURN, _UNROLLED_BYTES = 16, 64 << 20
 
 
 @dataclasses.dataclass
@@ -26,27 +27,53 @@ def _elapsed(work: Callable[[], Any]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
+def _calls_per_turn(function: Callable[..., Any], sample: Mapping[str, tf.Tensor]) -> int:
+    """Each call in the loop's body has its own copy of the graph, and keeps its outputs."""
+    traced = tf.function(lambda x: function(**x), autograph=False).get_concrete_function(sample)
+    outputs = sum(t.shape.num_elements() * t.dtype.size for t in tf.nest.flatten(traced(sample)))
+    room = _UNROLLED_BYTES // (traced.graph.as_graph_def().ByteSize() + outputs)
+    return int(np.clip(room, 1, _MOST_CALLS_PER_TURN))
+
+
 def time_in_graph(function: Callable[..., Any], sample: Mapping[str, tf.Tensor]) -> float:
+    """A turn of a TensorFlow loop can cost more than a small model, so each turn makes several
+    calls, one after another. They get separate arguments, or grappler would merge them."""
+    calls = _calls_per_turn(function, sample)
+
+    def turn(arguments: Sequence[Mapping[str, tf.Tensor]]) -> list[tf.Tensor]:
+        outputs: list[tf.Tensor] = []
+        last: list[tf.Tensor] = []
+        for inputs in arguments:
+            with tf.control_dependencies(last):
+                last = tf.nest.flatten(function(**inputs))
+            outputs += last
+        return outputs
+
     @tf.function(autograph=False)
-    def loop(count: tf.Tensor, inputs: Mapping[str, tf.Tensor]) -> Any:
-        first = tf.nest.flatten(function(**inputs))
+    def loop(count: tf.Tensor, arguments: Sequence[Mapping[str, tf.Tensor]]) -> Any:
+        first = tf.nest.flatten(function(**arguments[0])) * calls
         return tf.while_loop(
             lambda i, _: i < count,
-            lambda i, _: (i + 1, tf.nest.flatten(function(**inputs))),
-            (tf.constant(1), first),
+            lambda i, _: (i + 1, turn(arguments)),
+            (tf.constant(0), first),
             shape_invariants=(tf.TensorShape([]), [tf.TensorShape(None)] * len(first)),
             parallel_iterations=1,
         )
 
-    def run(count: int) -> float:
-        limit = tf.constant(count)
-        return _elapsed(lambda: loop(limit, sample))
+    traced = loop.get_concrete_function(
+        tf.TensorSpec([], tf.int32),
+        [{name: tf.TensorSpec(t.shape, t.dtype) for name, t in sample.items()} for _ in range(calls)],
+    )
 
-    run(3)
-    count = int(np.clip(_LOOP_SECONDS * 1e6 / (run(5) / 5), 5, 1000))
+    def run(turns: int) -> float:
+        limit = tf.constant(turns)
+        return _elapsed(lambda: traced(limit, [sample] * calls))
+
+    run(2)
+    turns = int(np.clip(_LOOP_SECONDS * 1e6 / (run(3) / 3), 4, 1000))
     # The difference of two lengths leaves out the cost of starting the loop.
-    short, long = (np.median([run(n) for _ in range(_LOOP_ROUNDS)]) for n in (2, count + 2))
-    return max(float(long - short) / count, 0.01)
+    short, long = (np.median([run(n) for _ in range(_LOOP_ROUNDS)]) for n in (1, turns + 1))
+    return max(float(long - short) / (turns * calls), 0.01)
 
 
 def measure(function: Callable[..., Any], sample: Mapping[str, tf.Tensor], repeats: int) -> Timing:
