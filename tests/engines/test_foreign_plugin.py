@@ -23,7 +23,7 @@ for folder in sys.argv[1:]:
     with engines.fallback_forbidden():
         np.save(f"{folder}/answer.npy", model(**np.load(f"{folder}/sample.npz"))["y"])
 assert _library.converter_library().tftrt_segments_run_on_cpu() == 0
-assert sorted(foreign.mappings()) == ["LeakyRelu", "Relu6", "TftrtIncrement"]
+assert sorted(foreign.mappings()) == ["LeakyRelu", "Relu6", "TensorScatterAdd"]
 """
 
 
@@ -63,8 +63,13 @@ def test_tensorrts_own_plugins_run_after_a_reload_in_a_new_process(tmp_path):
         use_dynamic_shape=False,
     )
     # Those two take no dynamic shapes, so one of ours stands in for a plugin that does.
-    mapping = {"TftrtIncrement": ("TftrtIncrement", {"_implicit_batch": None})}
-    convert(dynamic, lambda x: {"y": tftrt_ops.increment(x * 2, 0.5)}, x, mapping)
+    fields = {"reduction": b"add", "_implicit_batch": None}
+    convert(
+        dynamic,
+        lambda x: {"y": tf.tensor_scatter_nd_add(x * 2, [[3]], tf.ones([1, 8]))},
+        x,
+        {"TensorScatterAdd": ("TftrtScatterNd", fields)},
+    )
 
     done = subprocess.run(
         [sys.executable, "-c", RELOAD, stock, dynamic], capture_output=True, text=True
@@ -74,4 +79,4 @@ def test_tensorrts_own_plugins_run_after_a_reload_in_a_new_process(tmp_path):
     np.testing.assert_allclose(
         np.load(stock / "answer.npy"), np.maximum(clipped, clipped / 4), atol=1e-5
     )
-    np.testing.assert_allclose(np.load(dynamic / "answer.npy"), x * 2 + 0.5, atol=1e-5)
+    np.testing.assert_allclose(np.load(dynamic / "answer.npy"), x * 2 + (np.arange(16) == 3)[:, None], atol=1e-5)
