@@ -357,6 +357,20 @@ def test_a_keras_export(tmp_path):
     np.testing.assert_allclose(actual, model(x), atol=1e-2)
 
 
+def test_a_tensorflow_1_model_keeps_its_input_names(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, shift = v1.placeholder(tf.float32, [None, 4]), v1.placeholder(tf.float32, [])
+        scale = tf.Variable(2.0)
+        session.run(scale.initializer)
+        outputs = {"y": tftrt_ops.increment(x * scale - shift)}
+        v1.saved_model.simple_save(session, str(tmp_path / "v1"), {"x": x, "By": shift}, outputs)
+    sample = {"x": [[1, 2, 3, 4]], "By": 3}
+    report = tftrt_ops.convert(tmp_path / "v1", tmp_path / "converted", [sample])
+    assert ops_of(report.plugins) == ["TftrtIncrement"]
+    assert tftrt_ops.load(tmp_path / "converted")(**sample)["y"].numpy().tolist() == [[0, 2, 4, 6]]
+
+
 def loop(x, n):
     def step(i, y):
         return i + 1, models.sandwich(y)["y"] / 9
@@ -442,6 +456,11 @@ def test_bad_arguments(original, tmp_path, options, error, message):
     with pytest.raises(error, match=message):
         tftrt_ops.convert(original, tmp_path / "out", **options)
     assert not any(tmp_path.iterdir())
+
+
+def test_samples_of_several_ranks_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"input x of \w+ the ranks \[1, 2\]"):
+        convert_function(tmp_path, tftrt_ops.increment, [{"x": [1]}, {"x": [[1]]}], x=None)
 
 
 def test_without_inputs_samples_are_made_up(original, tmp_path):

@@ -34,8 +34,8 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
     It defaults to dynamic shapes, accepts TensorRT 8.6.0, converts on a host with no GPU, gives
     engines unique names and keeps FP16 mode from rounding integers. `minimum_segment_size=None`
     means 3, except for segments with a plugin. `rewrite_stock_ops` moves stock ops that TF-TRT
-    cannot convert onto this package's kernels. `gathers_as_plugins` does so for float gathers, which
-    TensorRT sometimes fails to fuse.
+    cannot convert onto this package's kernels. `gathers_as_plugins` does so for float gathers,
+    which TensorRT sometimes fails to fuse.
     """
 
     def __init__(
@@ -94,9 +94,11 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
                 raise ValueError("INT8 calibration needs a GPU, and TensorFlow sees none.")
             on_gpu = types.SimpleNamespace(device="/device:GPU:0")
             replacements["array_ops"] = types.SimpleNamespace(zeros=lambda _: on_gpu)
-        return _rebound(stock.TrtGraphConverterV2.convert, **replacements)(
-            self, calibration_input_fn
-        )
+        _rebound(stock.TrtGraphConverterV2.convert, **replacements)(self, calibration_input_fn)
+        # Saving would name the inputs after their placeholders, which a TF 1 signature does not.
+        original = self._saved_model.signatures[self._input_saved_model_signature_key]
+        self._converted_func._arg_keywords = original._arg_keywords
+        return self._converted_func
 
     def build(self, input_fn: Callable[[], Any]) -> None:
         with engines.builder_held():
@@ -127,13 +129,13 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
 
     def _stock_save(self, **replacements: Any) -> Callable[..., Any]:
         """With allow_build_at_runtime=False, the stock method makes the function again, and would
-        lose its captures and the names of its outputs."""
+        lose its captures and the names of its inputs and outputs."""
 
         def remake(graph: Any, inputs: list[str], outputs: list[str]) -> Any:
             old = self._converted_func
             captures = {placeholder.op.name: value for value, placeholder in old.graph.captures}
             new = stock.wrap_function.function_from_graph_def(graph, inputs, outputs, captures)
-            new._function_type = old.function_type
+            new._function_type, new._arg_keywords = old.function_type, old._arg_keywords
             return new
 
         wrapper = types.SimpleNamespace(function_from_graph_def=remake)

@@ -8,6 +8,14 @@ from tensorflow.python.eager import wrap_function
 from tensorflow.python.framework import convert_to_constants
 
 
+def _behind_identity(graph: Any, output: tf.Tensor, number: int) -> str:
+    """A fetched node stays outside the engines, and a TF 1 signature fetches the last op itself."""
+    name = f"{output.op.name}/output_{number}"
+    node = graph.node.add(name=name, op="Identity", input=[output.name])
+    node.attr["T"].type = output.dtype.as_datatype_enum
+    return f"{name}:0"
+
+
 def freeze(function: Any) -> Any:
     """TensorFlow's own freezing makes each table an input that nothing feeds, and each asset a
     constant path into the original model. Here both stay captured."""
@@ -24,9 +32,10 @@ def freeze(function: Any) -> Any:
         data.tensor_data.pop(name, None)
     graph, indices = convert_to_constants._replace_variables_by_constants(data)
     frozen = convert_to_constants._construct_concrete_function(function, graph, indices)
-    if not kept:
+    if not kept and all(tensor.op.type == "Identity" for tensor in frozen.outputs):
         return frozen
-    inputs, outputs = ([t.name for t in tensors] for tensors in (frozen.inputs, frozen.outputs))
+    inputs = [tensor.name for tensor in frozen.inputs]
+    outputs = [_behind_identity(graph, tensor, i) for i, tensor in enumerate(frozen.outputs)]
     return wrap_function.function_from_graph_def(graph, inputs, outputs, kept)
 
 

@@ -73,7 +73,7 @@ def load_original(source: Path) -> Any:
 
 
 def stateful_signatures(signatures: Mapping[str, Any]) -> set[str]:
-    """The signatures that freezing would change: those that share variables with one that writes."""
+    """The signatures that freezing would change: those that share state with one that writes."""
     used = {key: {id(t) for t in function.captured_inputs} for key, function in signatures.items()}
     written: set[int] = set()
     for key, function in signatures.items():

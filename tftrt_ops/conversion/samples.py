@@ -76,6 +76,12 @@ def assign(inputs: Any, signatures: Mapping[str, Any]) -> dict[str, list[Sample]
                 reasons.append(f"{key}: {error}")
         if len(reasons) == len(signatures):
             raise ValueError(f"Sample {number} fits no signature. {'; '.join(reasons)}.")
+    for key, group in assigned.items():
+        for name in group[0] if group else ():
+            if len(ranks := sorted({sample[name].shape.rank for sample in group})) > 1:
+                raise ValueError(
+                    f"The samples give input {name} of {key} the ranks {ranks}. Use one rank."
+                )
     return assigned
 
 
