@@ -11,6 +11,7 @@ import tensorflow as tf
 _WARM_UP_CALLS = 20
 _LOOP_SECONDS, _LOOP_ROUNDS = 0.05, 7
 _MOST_CALLS_PER_TURN, _UNROLLED_BYTES = 16, 64 << 20
+_SLOW_CALL = 10_000  # Beside this, a turn of the loop costs nothing.
 
 
 @dataclasses.dataclass
@@ -31,6 +32,8 @@ def _calls_per_turn(function: Callable[..., Any], sample: Mapping[str, tf.Tensor
     """Each call in the loop's body has its own copy of the graph, and keeps its outputs."""
     traced = tf.function(lambda x: function(**x), autograph=False).get_concrete_function(sample)
     outputs = sum(t.shape.num_elements() * t.dtype.size for t in tf.nest.flatten(traced(sample)))
+    if _elapsed(lambda: traced(sample)) > _SLOW_CALL:
+        return 1
     room = _UNROLLED_BYTES // (traced.graph.as_graph_def().ByteSize() + outputs)
     return int(np.clip(room, 1, _MOST_CALLS_PER_TURN))
 
@@ -62,7 +65,10 @@ def time_in_graph(function: Callable[..., Any], sample: Mapping[str, tf.Tensor])
 
     traced = loop.get_concrete_function(
         tf.TensorSpec([], tf.int32),
-        [{name: tf.TensorSpec(t.shape, t.dtype) for name, t in sample.items()} for _ in range(calls)],
+        [
+            {name: tf.TensorSpec(t.shape, t.dtype) for name, t in sample.items()}
+            for _ in range(calls)
+        ],
     )
 
     def run(turns: int) -> float:

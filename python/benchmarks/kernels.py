@@ -74,7 +74,7 @@ def pytorch(work: Workload, inputs: Sequence[torch.Tensor]) -> Any:
 def ours(
     work: Workload, sets: Sequence[Sequence[torch.Tensor]]
 ) -> tuple[list[Run], list[torch.Tensor]]:
-    """A run for each set of inputs. They share outputs, as PyTorch's allocator makes its runs do."""
+    """A run for each set of inputs. They share their outputs, as PyTorch's runs do."""
     kernel = Kernel(work.op, [(spec.dtype, spec.shape) for spec in work.inputs], work.attrs)
     outputs = [torch.empty(s, dtype=getattr(torch, d), device="cuda") for d, s in kernel.outputs]
     workspace = torch.empty(kernel.workspace_bytes, dtype=torch.uint8, device="cuda")
@@ -185,9 +185,8 @@ def main() -> None:
 
     source, target = torch.randn(2**26, device="cuda"), torch.empty(2**26, device="cuda")
     copy_rate = 2 * source.nbytes / microseconds([lambda: target.copy_(source)], replay=False)
-    print(
-        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, copy {copy_rate / 1e6:.2f} TB/s"
-    )
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    print(f"A copy moves {copy_rate / 1e6:.2f} TB/s. Microseconds: ours, PyTorch's")
     rows = []
     for work in all_workloads():
         if not any(text in work.name for text in args.only):
@@ -196,10 +195,8 @@ def main() -> None:
         extra = f"{row['bytes'] / row['ours'] / copy_rate:4.0%} of copy" if "bytes" in row else ""
         if "ours_with_count" in row:
             extra = f"{row['pytorch'] / row['ours_with_count']:.2f}x with count"
-        print(
-            f"{row['ours']:8.1f} {row['pytorch']:8.1f} {row['pytorch'] / row['ours']:5.2f}x {work.name}  {extra}",
-            flush=True,
-        )
+        times = f"{row['ours']:8.1f} {row['pytorch']:8.1f} {row['pytorch'] / row['ours']:5.2f}x"
+        print(f"{times} {work.name}  {extra}", flush=True)
     if args.json:
         about = {
             "gpu": torch.cuda.get_device_name(),

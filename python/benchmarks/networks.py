@@ -66,7 +66,7 @@ def graph_network() -> Pair:
 
 class StockResNet18(resnet_model.ResNet18):
     def max_pool(self, x: tf.Tensor) -> tf.Tensor:
-        # The windows lie one pixel off PyTorch's, but it is one TensorRT layer with no padding step.
+        # The windows lie one pixel off PyTorch's, but this is one TensorRT layer, with no Pad.
         return tf.nn.max_pool2d(x, 3, 2, "SAME")
 
     def average(self, x: tf.Tensor) -> tf.Tensor:

@@ -79,7 +79,7 @@ def microseconds(function: Compute, inputs: Sequence[tf.Tensor]) -> float:
 def on_cpu() -> Iterator[w.Workload]:
     yield from (w.increment((2**22,), dtype) for dtype in ("float32", "float16"))
     for how in ("add", "max"):
-        yield w.scatter(how, "random", (4096, 64), 2**15)
+        yield w.scatter(how, "random", (4096, 64), 2**13)
         yield w.scatter(how, "broadcast", (4096, 64), 2**16)
     yield from (w.pool(kind, "3x3/2", (8, 64, 56, 56), "NHWC") for kind in ("max", "avg"))
     yield w.pool("avg", "to 7x7", (8, 64, 56, 56), "NHWC")

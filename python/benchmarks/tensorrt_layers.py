@@ -10,8 +10,9 @@ import tensorrt as trt
 
 from benchmarks.workloads import Workload
 
-# TensorRT 8.6 has no scatter with a reduction, and no unique.
-OPS = ("TftrtIncrement", "TftrtPool2D", "TftrtDynamicStridedSlice", "TftrtNonzero")
+# TensorRT 8.6 has no scatter with a reduction and no unique, and 8.6.0 cannot deserialize an engine
+# whose output is its NonZero layer's.
+OPS = ("TftrtIncrement", "TftrtPool2D", "TftrtDynamicStridedSlice")
 _CALLS = 40
 
 
@@ -32,8 +33,6 @@ def _add_layer(network: Any, work: Workload, x: Any, constant: Any) -> Any:
     if work.op == "TftrtIncrement":
         inc = network.add_constant([1], constant).get_output(0)
         return network.add_elementwise(x, inc, trt.ElementWiseOperation.SUM)
-    if work.op == "TftrtNonzero":
-        return network.add_non_zero(x)
     if work.op == "TftrtDynamicStridedSlice":
         listed = [range(*b) for b in zip(*(spec.values for spec in work.inputs[1:]), strict=True)]
         spans = [*map(range, tuple(x.shape)[: -len(listed)]), *listed]
@@ -54,7 +53,7 @@ def measure(work: Workload, x: Any) -> tuple[Any, float]:
     """The layer's result, and its microseconds a call."""
     _, builder, runtime = _tools()
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
-    source = network.add_input("x", trt.bool if x.dtype == bool else trt.float32, x.shape)
+    source = network.add_input("x", trt.float32, x.shape)
     constant = np.array([work.attrs.get("inc", 0)], np.float32)
     output = _add_layer(network, work, source, constant).get_output(0)
     output.name = "y"
@@ -83,10 +82,8 @@ def measure(work: Workload, x: Any) -> tuple[Any, float]:
 
     _cuda("cuCtxSynchronize")
     microseconds = float(np.median([batch() for _ in range(7)]))
-    counted = work.op == "TftrtNonzero"
-    shape = (x.ndim, np.count_nonzero(x)) if counted else tuple(context.get_tensor_shape("y"))
-    result = np.empty(shape, np.int32 if counted else np.float32)
+    result = np.empty(tuple(context.get_tensor_shape("y")), np.float32)
     _cuda("cuMemcpyDtoH_v2", result.ctypes.data, buffers["y"], result.nbytes)
     for buffer in buffers.values():
         _cuda("cuMemFree_v2", buffer)
-    return result.T if counted else result, microseconds
+    return result, microseconds

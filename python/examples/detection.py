@@ -110,9 +110,8 @@ def main() -> None:
             inputs = {**sample, "k": np.array([k], np.int32)}
             result = model(**inputs)
             check_same(result, stock(**inputs))
-            print(
-                f"k = {k}: {int(result['count'][0])} boxes of {np.sum(result['classes'] >= 0)} classes"
-            )
+            classes = np.sum(result["classes"] >= 0)
+            print(f"k = {k}: {int(result['count'][0])} boxes of {classes} classes")
 
         key = "serving_default"
         variants = {

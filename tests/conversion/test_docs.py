@@ -10,7 +10,6 @@ from tftrt_ops.conversion import foreign
 
 ROOT = Path(__file__).parents[2]
 SKIPPED = {
-    "docs/c-host.md",  # Its block is Starlark.
     "docs/new-op.md",  # test_scaffold.py runs it.
     "docs/serving.md",  # It needs a running server.
 }

@@ -79,4 +79,6 @@ def test_tensorrts_own_plugins_run_after_a_reload_in_a_new_process(tmp_path):
     np.testing.assert_allclose(
         np.load(stock / "answer.npy"), np.maximum(clipped, clipped / 4), atol=1e-5
     )
-    np.testing.assert_allclose(np.load(dynamic / "answer.npy"), x * 2 + (np.arange(16) == 3)[:, None], atol=1e-5)
+    np.testing.assert_allclose(
+        np.load(dynamic / "answer.npy"), x * 2 + (np.arange(16) == 3)[:, None], atol=1e-5
+    )

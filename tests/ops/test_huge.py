@@ -21,7 +21,7 @@ def test_every_op_reaches_the_last_element():
     assert last_row >= 2**31
 
     assert tftrt_ops.nonzero(x, size=3).numpy().tolist() == [[0, 1], [ROWS - 1, 0], [0, 0]]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="out_type=tf.int64"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"out_type=tf\.int64"):
         tftrt_ops.nonzero(flat, size=2)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.float16), tf.TensorSpec([1], tf.int64)])
