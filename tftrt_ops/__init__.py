@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tftrt_ops._library import library_path
     from tftrt_ops.calling import load_ops, trim
     from tftrt_ops.conversion.converter import TrtGraphConverterV2
+    from tftrt_ops.conversion.fast_calls import recordings
     from tftrt_ops.conversion.foreign import register_plugin, unregister_plugin
     from tftrt_ops.conversion.loading import load
     from tftrt_ops.conversion.pipeline import convert, inspect, verify
@@ -51,6 +52,7 @@ __all__ = [
     "plugin_library_path",
     "plugin_runs",
     "pool2d",
+    "recordings",
     "register_plugin",
     "scatter_elements",
     "trim",
@@ -65,6 +67,7 @@ _HOMES = {
     "load_ops": "calling",
     "trim": "calling",
     "TrtGraphConverterV2": "conversion.converter",
+    "recordings": "conversion.fast_calls",
     "register_plugin": "conversion.foreign",
     "unregister_plugin": "conversion.foreign",
     "load": "conversion.loading",

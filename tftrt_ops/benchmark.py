@@ -42,11 +42,11 @@ class Benchmark:
             if row.variant == self.rows[0].variant:
                 baseline = row.timing.in_graph
                 shapes = ", ".join(f"{name} {shape}" for name, shape in row.shapes.items())
-                lines += ["", shapes, " " * 20 + headings]
+                lines += ["", shapes, " " * 24 + headings]
             cells = "".join(f"{n:>10.0f}" for n in (row.engines, *dataclasses.astuple(row.timing)))
             cells += f"{baseline / row.timing.in_graph:>9.2f}x"
             fell_back = "  (not all in TensorRT)" if row.engines and not row.engines_ran else ""
-            lines.append(f"  {row.variant:<18}{cells}{fell_back}")
+            lines.append(f"  {row.variant:<22}{cells}{fell_back}")
         return "\n".join([*lines, "", *(f"Note: {note}" for note in self.notes)]).rstrip()
 
 
@@ -68,6 +68,7 @@ def convert_without_plugins(
             rewrite_stock_ops=False,
             minimum_segment_size=3,
             gathers_as_plugins=False,
+            fast_calls=False,
             tolerance=math.inf,
         )
 
@@ -120,12 +121,15 @@ def benchmark(
             f"The model has no signature {key}. It has: {', '.join(original.signatures)}"
         )
     function = original.signatures[key]
+    unconverted = loading.Signature(
+        function, original, {}, strict=False
+    )  # Called as the others are.
     given = samples.assign(inputs, original.signatures)[key] or samples.make_up(function, {})
     if not given:
         raise ValueError(f"Give sample inputs for the signature {key}.")
 
     notes = []
-    variants: dict[str, tuple[Any, Report | None]] = {TENSORFLOW: (function, None)}
+    variants: dict[str, tuple[Any, Report | None]] = {TENSORFLOW: (unconverted, None)}
     if xla:
         try:
             variants[XLA] = (under_xla(function, given), None)

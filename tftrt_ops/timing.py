@@ -24,7 +24,7 @@ class Timing:
 def _elapsed(work: Callable[[], Any]) -> float:
     start = time.perf_counter()
     work()
-    tf.test.experimental.sync_devices()
+    tf.raw_ops.SyncDevice()
     return (time.perf_counter() - start) * 1e6
 
 

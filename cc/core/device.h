@@ -94,13 +94,33 @@ struct Gpu {
   Arena workspace;         // As large as the op's Workspace() said.
 };
 
+// Calls `body()`, compiled for AVX2 too where the CPU has it. The results are the same bits.
+#if defined(__x86_64__) && !defined(__CUDACC__)
+template <class Body>
+__attribute__((target("avx2"), flatten)) void WithAvx2(const Body& body) {
+  body();
+}
+
+template <class Body>
+void Vectorized(const Body& body) {
+  __builtin_cpu_supports("avx2") ? WithAvx2(body) : body();
+}
+#else
+template <class Body>
+void Vectorized(const Body& body) {
+  body();
+}
+#endif
+
 // Calls `body(i)` for each i in [0, count). cuda.cuh has the same for a Gpu, so that a simple
 // kernel is one functor with a TFTRT_HD call operator.
 template <class Body>
 Status ForEach(Cpu& cpu, int64_t count, const Body& body, int64_t cost = 1) {
   cpu.ParallelFor(count, cost, [&body](int64_t begin, int64_t end) {
-    const Body local = body;  // A copy cannot alias the output, which lets the loop vectorize.
-    for (int64_t i = begin; i < end; ++i) local(i);
+    Vectorized([&body, begin, end] {
+      const Body local = body;  // A copy cannot alias the output, which lets the loop vectorize.
+      for (int64_t i = begin, last = end; i < last; ++i) local(i);
+    });
   });
   return Ok();
 }

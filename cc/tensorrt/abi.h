@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 struct CUstream_st;
 
@@ -56,7 +57,9 @@ struct PluginFieldCollection {
 class ICudaEngine;
 class IDimensionExpr;
 class IEngineInspector;
+class IExecutionContext;
 class IExprBuilder;
+class IHostMemory;
 class ILayer;
 class INetworkDefinition;
 class IRuntime;
@@ -75,6 +78,15 @@ class ILogger {
   enum class Severity : int32_t { kERROR = 1 };
   virtual void log(Severity, const char*) noexcept = 0;
   virtual ~ILogger() = default;
+};
+
+class IGpuAllocator {
+ public:
+  virtual void* allocate(uint64_t size, uint64_t alignment, uint32_t flags) noexcept = 0;
+  virtual void free(void*) noexcept = 0;
+  virtual ~IGpuAllocator() = default;
+  virtual void* reallocate(void*, uint64_t, uint64_t) noexcept { return nullptr; }
+  virtual bool deallocate(void* memory) noexcept { return free(memory), true; }
 };
 
 class IPluginV2 {
@@ -209,13 +221,31 @@ inline constexpr Method<ILayer, Dims()> ReshapeDimensions{5, 2};
 inline constexpr Method<ILayer, const Permutation&()> SecondTranspose{7, 2};
 
 inline constexpr Method<IRuntime, ICudaEngine*(const void*, size_t, void*)> DeserializeEngine{2};
+inline constexpr Method<IRuntime, void(IGpuAllocator*)> SetAllocator{6};
 inline constexpr Method<ICudaEngine, int32_t()> EngineLayerCount{9};
+inline constexpr Method<ICudaEngine, IHostMemory*()> SerializeEngine{10};
+inline constexpr Method<ICudaEngine, IExecutionContext*()> CreateBareContext{13};
+inline constexpr Method<ICudaEngine, size_t()> ScratchBytes{14};
+inline constexpr Method<ICudaEngine, bool(const char*)> IsShapeValue{37};
 inline constexpr Method<ICudaEngine, IEngineInspector*()> CreateInspector{33};
 inline constexpr Method<IEngineInspector, const char*(int32_t, int32_t)> DescribeLayer{4};
 
-// Runs the deleting destructor of a runtime, an engine or an inspector.
+inline constexpr Method<IHostMemory, void*()> BytesOf{2};
+inline constexpr Method<IHostMemory, size_t()> SizeOfBytes{3};
+
+inline constexpr Method<IExecutionContext, void(void*)> SetScratch{11};
+inline constexpr Method<IExecutionContext, bool(int32_t)> ChooseProfile{13};
+inline constexpr Method<IExecutionContext, bool(const char*, const Dims&)> SetInputShape{29};
+inline constexpr Method<IExecutionContext, Dims(const char*)> ShapeOfTensor{30};
+inline constexpr Method<IExecutionContext, bool(const char*, void*)> SetAddress{32};
+inline constexpr Method<IExecutionContext, bool(CUstream_st*)> EnqueueEngine{44};
+
+// Runs the deleting destructor of an object that TensorRT has handed over.
 struct Delete {
   void operator()(void* object) const { (*static_cast<void (***)(void*)>(object))[1](object); }
 };
+
+template <class T>
+using Owned = std::unique_ptr<T, Delete>;
 
 }  // namespace tftrt::trt

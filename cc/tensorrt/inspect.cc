@@ -1,7 +1,4 @@
 // The C interface for looking at TensorRT's registry and at serialized engines.
-#include <dlfcn.h>
-
-#include <memory>
 
 #include "cc/core/json.h"
 #include "cc/core/log.h"
@@ -13,9 +10,6 @@
 
 namespace tftrt::trt {
 namespace {
-
-template <class T>
-using Owned = std::unique_ptr<T, Delete>;
 
 // TensorRT crashes when a creator refuses its bytes, so ours are found and tried beforehand.
 Status CheckOwnPlugins(std::string_view engine) {
@@ -35,10 +29,8 @@ Status CheckOwnPlugins(std::string_view engine) {
 Status ListLayers(const void* bytes, size_t size, std::vector<std::string>& layers) {
   TFTRT_TRY(CheckOwnPlugins({static_cast<const char*>(bytes), size}));
   TFTRT_TRY(LoadStockPlugins());
-  const auto create = reinterpret_cast<IRuntime* (*)(ILogger*, int32_t)>(
-      dlsym(Attached()->core, "createInferRuntime_INTERNAL"));
   TakeMessages();
-  const Owned<IRuntime> runtime(create ? create(&Logger(), Attached()->version) : nullptr);
+  const Owned<IRuntime> runtime = NewRuntime(Logger());
   const Owned<ICudaEngine> engine(runtime ? DeserializeEngine(runtime.get(), bytes, size, nullptr)
                                           : nullptr);
   if (!engine) return Invalid(Join(TakeMessages()));

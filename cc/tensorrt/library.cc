@@ -116,6 +116,13 @@ Status LoadStockPlugins() {
   return init && init(&Logger(), "") ? Ok() : Internal("TensorRT's own plugins did not register");
 }
 
+Owned<IRuntime> NewRuntime(ILogger& logger) {
+  if (!Attached()) return nullptr;
+  const auto create = reinterpret_cast<IRuntime* (*)(ILogger*, int32_t)>(
+      dlsym(Attached()->core, "createInferRuntime_INTERNAL"));
+  return Owned<IRuntime>(create ? create(&logger, Attached()->version) : nullptr);
+}
+
 ILogger& Logger() {
   struct ErrorLogger : ILogger {
     void log(Severity severity, const char* message) noexcept override {

@@ -28,6 +28,9 @@ TFTRT_API Status Load(const std::vector<std::string>& folders = {});
 // Registers the plugins that ship with TensorRT.
 TFTRT_API Status LoadStockPlugins();
 
+// Null on failure. It needs a GPU.
+Owned<IRuntime> NewRuntime(ILogger& logger);
+
 // Remembers TensorRT's errors, for TakeMessages.
 ILogger& Logger();
 

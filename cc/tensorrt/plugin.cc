@@ -10,6 +10,13 @@ namespace {
 using Ports = SmallVector<PluginTensorDesc, 2 * kMaxPorts>;
 
 std::atomic<bool (*)()> determinism_query{nullptr};
+thread_local std::vector<const OpSpec*>* listed_runs = nullptr;
+
+// Every plugin holds this, so its use count shows a leak.
+const std::shared_ptr<char>& LifeToken() {
+  static const auto* token = new auto(std::make_shared<char>());
+  return *token;
+}
 
 Ports JoinPorts(const OpSpec& spec, const PluginTensorDesc* in, const PluginTensorDesc* out) {
   Ports ports;
@@ -113,7 +120,11 @@ class Plugin : public Interface {
         if (options_.zero_outputs) TFTRT_TRY(FillOnGpu(gpu, tensor.data, 0, tensor.bytes()));
       }
       TFTRT_TRY(op.Run(gpu, args));
-      spec().plugin_runs.fetch_add(1, std::memory_order_relaxed);
+      if (listed_runs) {
+        listed_runs->push_back(&spec());
+      } else {
+        spec().plugin_runs.fetch_add(1, std::memory_order_relaxed);
+      }
       return Ok();
     });
   }
@@ -198,6 +209,7 @@ class Plugin : public Interface {
   mutable std::shared_ptr<const Op> channels_last_;
   mutable bool rejected_ = false;
   std::string version_, namespace_;
+  std::shared_ptr<char> alive_ = LifeToken();
 };
 
 class Expressions final : public DimAlgebra {
@@ -401,6 +413,11 @@ Status MakePlugin(const OpSpec& spec, Values values, PluginPtr& plugin) {
   return MakePlugin(std::move(op), std::move(options), plugin);
 }
 
+ListPluginRuns::ListPluginRuns(std::vector<const OpSpec*>& list) { listed_runs = &list; }
+ListPluginRuns::~ListPluginRuns() { listed_runs = nullptr; }
+
 void SetDeterminismQuery(bool (*query)()) { determinism_query = query; }
+
+TFTRT_C_API int tftrt_live_plugins() { return LifeToken().use_count() - 1; }
 
 }  // namespace tftrt::trt

@@ -30,6 +30,12 @@ TFTRT_API Status MakePlugin(const OpSpec& spec, Values values, PluginPtr& plugin
 // Op::Infer, and a check that the op can run with axis 0 hidden. `batch` is that axis's symbol.
 TFTRT_API Status CheckImplicitBatch(const Op& op, const Shapes& in, const Dim& batch, Shapes& out);
 
+// While one exists, the plugins that this thread runs are listed, and not counted in their specs.
+struct ListPluginRuns {
+  explicit ListPluginRuns(std::vector<const OpSpec*>& list);
+  ~ListPluginRuns();
+};
+
 // Lets the host framework say, at each call, whether results must repeat bit for bit.
 TFTRT_API void SetDeterminismQuery(bool (*query)());
 

@@ -23,6 +23,10 @@ class NativeSegment final : public AsyncOpKernel {
                                            "runs only on a GPU"));
   }
 
+  ~NativeSegment() override {
+    for (const auto& [library, handle] : handles_) library->ReleaseHandle(handle).IgnoreError();
+  }
+
   void ComputeAsync(OpKernelContext* context, DoneCallback done) override {
     FunctionLibraryRuntime* library = context->function_library();
     FunctionLibraryRuntime::Handle handle;

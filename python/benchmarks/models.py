@@ -5,6 +5,7 @@ python -m benchmarks.models time DIR [--json FILE]
 """
 
 import argparse
+import dataclasses
 import itertools
 import json
 from pathlib import Path
@@ -35,23 +36,25 @@ def build_one(folder: Path, name: str, conversion: str, weights: Path | None) ->
         np.savez(folder / name / f"sample{i}.npz", **sample)
 
 
-def time_one(folder: Path, repeats: int) -> tuple[benchmark.Benchmark, list[str]]:
-    def load(conversion: str, which: str) -> tuple[Any, Any]:
-        model = tftrt_ops.load(folder / conversion / which)
+def time_one(folder: Path, repeats: int) -> tuple[benchmark.Benchmark, dict[str, Any]]:
+    def load(conversion: str, which: str, fast_calls: bool | None = None) -> tuple[Any, Any]:
+        model = tftrt_ops.load(folder / conversion / which, fast_calls=fast_calls)
         return model.signatures[KEY], model.report
 
     given = [
         {k: tf.constant(v) for k, v in np.load(f).items()} for f in sorted(folder.glob("*.npz"))
     ]
-    places = {
+    places: dict[str, Any] = {
         benchmark.TENSORFLOW: ("plugins", "original"),
         benchmark.STOCK: ("outside", "converted"),
         benchmark.OURS: ("plugins", "converted"),
+        "no fast calls": ("plugins", "converted", False),
         "stock ops": ("stock-ops", "original"),
         "stock ops, TF-TRT": ("stock-ops", "converted"),
+        "stock ops, fast calls": ("stock-ops", "converted", True),
     }
     variants = {
-        name: load(*place) for name, place in places.items() if folder.joinpath(*place).exists()
+        name: load(*place) for name, place in places.items() if folder.joinpath(*place[:2]).exists()
     }
     notes = []
     if "stock ops" in variants:
@@ -65,7 +68,9 @@ def time_one(folder: Path, repeats: int) -> tuple[benchmark.Benchmark, list[str]
     report = variants[benchmark.OURS][1]
     rows = list(benchmark.time_variants(variants, KEY, given, repeats))
     layers = [layer for engine in report.engines for layer in engine.layers]
-    return benchmark.Benchmark(report.precision, report.gpu, rows, notes), layers
+    recordings = [dataclasses.asdict(recording) for recording in tftrt_ops.recordings()]
+    result = benchmark.Benchmark(report.precision, report.gpu, rows, notes)
+    return result, {"layers": layers, "recordings": recordings}
 
 
 def main() -> None:
@@ -75,7 +80,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--conversion", nargs="+", choices=CONVERSIONS, default=list(CONVERSIONS))
     parser.add_argument("--weights", type=Path, help="ResNet-18's model.safetensors")
-
     parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
@@ -87,9 +91,9 @@ def main() -> None:
     else:
         results = {}
         for name in args.only:
-            result, layers = time_one(args.folder / name, args.repeats)
+            result, details = time_one(args.folder / name, args.repeats)
             print(f"\n{name}: {result}", flush=True)
-            results[name] = {**result.to_dict(), "layers": layers}
+            results[name] = {**result.to_dict(), **details}
             if args.json:
                 args.json.write_text(json.dumps(results, indent=1))
 

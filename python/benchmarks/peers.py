@@ -101,9 +101,11 @@ def measure(work: w.Workload, cpu: bool) -> dict[str, Any]:
         assert float(tf.reduce_max(gap)) <= scale, work.name
 
     check(function(*arguments))
+    if cpu:  # A CPU's speed drifts, so the two take turns.
+        pairs = ((function, arguments), (ours(work), inputs))
+        times = np.median([[microseconds(*pair) for pair in pairs] for _ in range(5)], 0)
+        return {"name": work.name, "tensorflow": times[0], "ours": times[1]}
     row = {"name": work.name, "tensorflow": microseconds(function, arguments)}
-    if cpu:
-        return {**row, "ours": microseconds(ours(work), inputs)}
     from benchmarks import tensorrt_layers
 
     if work.op in tensorrt_layers.OPS:

@@ -25,36 +25,40 @@ def export(folder: Path) -> None:
 
 
 def measure(folder: Path, precision: str, repeats: int) -> dict[str, Any]:
+    """The converted models stay in the folder, so that a second run only times them."""
     import tftrt_ops
     from tftrt_ops import benchmark
-    from tftrt_ops.conversion import engines, files, pipeline, samples
+    from tftrt_ops.conversion import samples
 
     source, key = folder / "model", "serving_default"
     inputs = [dict(np.load(file)) for file in sorted(folder.glob("*.npz"))]
-    original = pipeline.load_original(source)
+    original = tftrt_ops.load(source)
     variants: dict[str, Any] = {benchmark.TENSORFLOW: (original.signatures[key], None)}
     conversions = {}
-    with files.scratch() as work, engines.builder_held():
-        for variant, convert in (
-            (benchmark.OURS, pipeline.convert),
-            (benchmark.STOCK, benchmark.convert_without_plugins),
-        ):
-            report = convert(source, work / variant, inputs, precision)
-            variants[variant] = (tftrt_ops.load(work / variant).signatures[key], report)
-            conversions[variant] = {
-                "engines": len(report.engines),
-                "engines_ran": report.engines_ran,
-                "max_difference": report.max_difference,
-                "max_error": report.signatures[key].max_error,
-                "outside": dict(collections.Counter(node.op for node in report.outside)),
-                "notes": report.notes,
-            }
-            print(f"{folder.name}, {variant}: {conversions[variant]}", flush=True)
-        given = samples.assign(inputs, original.signatures)[key]
-        rows = list(benchmark.time_variants(variants, key, given, repeats))
+    for variant, name, convert in (
+        (benchmark.OURS, "plugins", tftrt_ops.convert),
+        (benchmark.STOCK, "outside", benchmark.convert_without_plugins),
+    ):
+        converted = folder / f"{name}-{precision}"
+        if not converted.exists():
+            convert(source, converted, inputs, precision)
+        report = tftrt_ops.verify(source, converted, inputs)
+        assert report.passed, report.failures
+        variants[variant] = (tftrt_ops.load(converted).signatures[key], report)
+        conversions[variant] = {
+            "engines": len(report.engines),
+            "engines_ran": report.engines_ran,
+            "max_difference": report.max_difference,
+            "max_error": report.signatures[key].max_error,
+            "outside": dict(collections.Counter(node.op for node in report.outside)),
+        }
+        print(f"{folder.name}, {variant}: {conversions[variant]}", flush=True)
+    given = samples.assign(inputs, original.signatures)[key]
+    rows = list(benchmark.time_variants(variants, key, given, repeats))
     timings = benchmark.Benchmark(report.precision, report.gpu, rows, [])
     print(timings, flush=True)
-    return {**dataclasses.asdict(timings), "conversions": conversions}
+    recordings = [dataclasses.asdict(recording) for recording in tftrt_ops.recordings()]
+    return {**timings.to_dict(), "conversions": conversions, "recordings": recordings}
 
 
 def main() -> None:

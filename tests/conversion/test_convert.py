@@ -625,3 +625,19 @@ def test_a_model_works_without_its_manifest(original, copy):
     assert loaded.report is None
     assert_answers(loaded)
     assert tftrt_ops.verify(original, copy).passed
+
+
+def test_repeated_calls_bind_inputs_by_name_and_still_check_them(tmp_path):
+    """After the first call on some shapes, later ones skip TensorFlow's binding."""
+    original = models.save(
+        tmp_path / "a", lambda z, a, m: {"y": z - 10 * a + 100 * m}, z=[None], a=[None], m=[2]
+    )
+    tftrt_ops.convert(original, tmp_path / "b", [dict.fromkeys("zam", np.ones(2, "f"))])
+    z, a, m = (tf.constant([n, n], tf.float32) for n in (1, 2, 3))
+    for model in map(tftrt_ops.load, (original, tmp_path / "b")):
+        for _ in range(3):
+            np.testing.assert_array_equal(model(m=m, z=z, a=a)["y"], [281, 281])
+        with pytest.raises(TypeError, match="missing"):
+            model(z=z, a=a)
+        with pytest.raises((TypeError, tf.errors.InvalidArgumentError), match="int32"):
+            model(z=z, a=a, m=tf.constant([3, 3]))

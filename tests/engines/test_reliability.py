@@ -14,6 +14,7 @@ import tensorflow as tf
 from support import models, reference
 
 import tftrt_ops
+from tftrt_ops import _native
 from tftrt_ops.conversion import engines, manifest
 
 pytestmark = pytest.mark.gpu
@@ -121,18 +122,35 @@ def memory_in_use():
     return mallinfo().f7 + mallinfo().f4, tf.config.experimental.get_memory_info("GPU:0")["current"]
 
 
-def test_fifty_loads_leak_nothing(converted):
+def growth_over_fifty_loads(model, **options):
     used = []
     for cycle in range(55):
-        assert_served_by_plugins(tftrt_ops.load(converted))
+        loaded = tftrt_ops.load(model, **options)
+        with engines.fallback_forbidden():
+            for _ in range(10):
+                loaded(**models.batch(7))
+        assert any(r.replays for r in tftrt_ops.recordings()) == options["fast_calls"]
+        del loaded
+        gc.collect()
         if cycle in (4, 54):
-            used.append(memory_in_use())
-    (host, device), (host_after, device_after) = used
-    print(
-        f"over 50 loads: host {host_after - host:+} bytes, device {device_after - device:+} bytes"
-    )
-    assert device_after <= device
-    assert host_after - host < 50 * 2**18  # tf.saved_model.load alone leaks several times this.
+            used.append((*memory_in_use(), _native.plugins().tftrt_live_plugins()))
+    return np.subtract(used[1], used[0])
+
+
+def test_fifty_loads_leak_nothing_of_ours(converted, tmp_path):
+    """TF-TRT's kernel never releases its segment's function. The control shows what that costs."""
+
+    def stock_ops(x):
+        y = tf.nn.relu(x * 2 - 1) + 0.25
+        return {"y": tf.nn.relu(tf.maximum(y, y * y) - 0.5) * 3}
+
+    inputs = [models.batch(1), models.batch(400)]
+    tftrt_ops.convert(models.save(tmp_path / "a", stock_ops, x=[None, 4]), tmp_path / "b", inputs)
+    control = growth_over_fifty_loads(tmp_path / "b", fast_calls=False)
+    host, device, plugins = growth_over_fifty_loads(converted, fast_calls=True)
+    print(f"over 50 loads: host {host:+} bytes against {control[0]:+}, device {device:+} bytes")
+    assert device <= 0 and plugins == 0 and not tftrt_ops.recordings()
+    assert host - control[0] < 50 * 2**15
 
 
 def test_eight_threads_share_two_models(converted, tmp_path):
@@ -143,7 +161,7 @@ def test_eight_threads_share_two_models(converted, tmp_path):
     models.python(CONVERT, models.save(tmp_path / "a", other, x=[None, 4]), tmp_path / "b")
     loaded = [tftrt_ops.load(converted), tftrt_ops.load(tmp_path / "b")]
     work = []
-    for size in (1, 3, 64, 65, 400):
+    for size in (1, 2, 3, 5, 8, 31, 64, 65, 200, 399, 400):  # More than are recorded.
         x = models.batch(size, seed=size)["x"]
         values, _, inverse, _, _ = reference.unique(x + 2, size=16)
         work.append((loaded[0], tf.constant(x), {"y": loaded[0](x=x)["y"].numpy()}))
@@ -167,5 +185,6 @@ def test_eight_threads_share_two_models(converted, tmp_path):
         host_after, device_after = memory_in_use()
     print(f"over 100,000 calls: host {host_after - host:+}, device {device_after - device:+} bytes")
     assert tftrt_ops.plugin_runs()["TftrtIncrement"] - before == 100_000
+    assert 50_000 < sum(r.replays for r in tftrt_ops.recordings()) < 100_000
     assert device_after <= device
     assert host_after - host < 2**21

@@ -175,6 +175,13 @@ int main() {
   LENGTH(ILogger);
   VIRTUAL(ILogger, log);
 
+  SIZE(IGpuAllocator);
+  LENGTH(IGpuAllocator);
+  VIRTUAL(IGpuAllocator, allocate);
+  VIRTUAL(IGpuAllocator, free);
+  VIRTUAL(IGpuAllocator, reallocate);
+  VIRTUAL(IGpuAllocator, deallocate);
+
   SIZE(IPluginV2);
   LENGTH(IPluginV2);
   VIRTUAL(IPluginV2, getTensorRTVersion);
@@ -254,6 +261,21 @@ int main() {
   METHOD(EngineLayerCount, ICudaEngine, mImpl, getNbLayers);
   METHOD(CreateInspector, ICudaEngine, mImpl, createEngineInspector);
   METHOD(DescribeLayer, IEngineInspector, mImpl, getLayerInformation);
+  METHOD(SetAllocator, IRuntime, mImpl, setGpuAllocator);
+  METHOD(SerializeEngine, ICudaEngine, mImpl, serialize);
+  METHOD(CreateBareContext, ICudaEngine, mImpl, createExecutionContextWithoutDeviceMemory);
+  METHOD(ScratchBytes, ICudaEngine, mImpl, getDeviceMemorySize);
+  METHOD(IsShapeValue, ICudaEngine, mImpl, isShapeInferenceIO);
+  METHOD(BytesOf, IHostMemory, mImpl, data);
+  METHOD(SizeOfBytes, IHostMemory, mImpl, size);
+  METHOD(SetScratch, IExecutionContext, mImpl, setDeviceMemory);
+  METHOD(ChooseProfile, IExecutionContext, mImpl, setOptimizationProfile);
+  METHOD(SetInputShape, IExecutionContext, mImpl, setInputShape);
+  METHOD(ShapeOfTensor, IExecutionContext, mImpl, getTensorShape);
+  METHOD(SetAddress, IExecutionContext, mImpl, setTensorAddress);
+  METHOD(EnqueueEngine, IExecutionContext, mImpl, enqueueV3);
+  DELETABLE(IExecutionContext);
+  DELETABLE(IHostMemory);
   DELETABLE(IRuntime);
   DELETABLE(ICudaEngine);
   DELETABLE(IEngineInspector);

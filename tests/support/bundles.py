@@ -1,6 +1,7 @@
 """Runs many calls through one engine, since each engine takes many seconds to build."""
 
 import collections
+import gc
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +10,7 @@ import tftrt_ops
 from support import models, problems
 from tftrt_ops.conversion import engines
 
+_CALLS = 10
 _TAKEN = {"float32", "float16", "int32", "bool"}
 
 
@@ -28,6 +30,7 @@ def _link(output):
 def run(folder, calls, dynamic=False, precision="FP32"):
     """Converts, saves, reloads and runs `(op, inputs, attrs)` calls, with fallback forbidden.
 
+    The calls are repeated until a GPU replays them, which must change nothing.
     With `dynamic`, the engine is built without knowing the sizes of each call's first input.
     """
     feed = {f"x{i}_{j}": x for i, (_, inputs, _) in enumerate(calls) for j, x in enumerate(inputs)}
@@ -59,13 +62,17 @@ def run(folder, calls, dynamic=False, precision="FP32"):
     converter.build(lambda: [feed])
     converter.save(folder / "converted")
 
+    gc.collect()  # Frees earlier models, and their recordings.
     loaded = tftrt_ops.load(folder / "converted")
     before = collections.Counter(tftrt_ops.plugin_runs())
     with engines.fallback_forbidden():
-        outputs = loaded(**feed)
+        outputs, *_, replayed = (loaded(**feed) for _ in range(_CALLS))
+    for name in outputs.keys() - {"links"}:  # The links read the unused ends of bounded outputs.
+        problems.assert_same(replayed[name], outputs[name], {"rounds": "avg"}, name)
     if models.ON_GPU:
+        assert [(r.replays, r.refusal) for r in tftrt_ops.recordings()] == [(2, None)]
         wanted = collections.Counter(
-            [problems.OPS[op] for op, _, _ in calls] + ["TftrtNonzero"] * len(calls)
+            ([problems.OPS[op] for op, _, _ in calls] + ["TftrtNonzero"] * len(calls)) * _CALLS
         )
         assert collections.Counter(tftrt_ops.plugin_runs()) - before == wanted
     return [

@@ -101,7 +101,7 @@ def pool2d(rng):
         }
         if attrs["adaptive"]:
             attrs["ksize"] = rng.integers(1, 30, 2).tolist()
-        n, c = int(rng.choice([0, 1, 2, 3, 3])), int(rng.choice([1, 3, 8, 16]))
+        n, c = int(rng.choice([0, 1, 2, 3, 3])), int(rng.choice([1, 3, 8, 11, 16, 45]))
         shape = [n, c, h, w] if attrs["data_format"] == "NCHW" else [n, h, w, c]
         yield [numbers(rng, shape, FLOATS[i // 2 % 4], special=i % 2 == 0)], attrs
     for kind, (shape, attrs) in itertools.product(
@@ -146,6 +146,10 @@ def dynamic_strided_slice(rng):
         if i % 3 == 0:
             attrs.update(size=[int(rng.integers(0, shape[a] + 4)) for a in axes], fill_value=1)
         yield [numbers(rng, shape, [*NUMBERS, np.bool_][i % 7]), *bounds], attrs
+        if i % 4 < 2 and 0 < np.prod(shape) < 4000:  # Small results have a kernel of their own.
+            many = 40000 // max(int(np.prod(shape)), 2) + 1
+            attrs = {**attrs, "axes": [int(a) + 1 for a in axes]}
+            yield [numbers(rng, [many, *shape], [*NUMBERS, np.bool_][i % 7]), *bounds], attrs
     for dtype in (np.float32, np.float16, np.bool_):
         bounds = [np.array(b) for b in ([3, 3], [-2, 1000], [1, 1])]
         yield [numbers(rng, [9, 600, 1024], dtype), *bounds], {"axes": [1, 2]}

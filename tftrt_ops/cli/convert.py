@@ -19,6 +19,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--portable", action="store_true", help="save no engines; loading builds them for its GPU"
     )
+    parser.add_argument(
+        "--no-fast-calls",
+        dest="fast_calls",
+        action="store_false",
+        help="never replay engines as CUDA graphs, which takes GPU memory",
+    )
 
 
 def run(args: argparse.Namespace, progress: Progress) -> Result:
@@ -33,6 +39,7 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         tolerance=args.tolerance,
         rewrite_stock_ops=args.rewrite,
         save_engines=not args.portable,
+        fast_calls=args.fast_calls,
         progress=progress,
     )
     return Result(report.to_dict(), f"{report}\n\nWrote {args.output}")

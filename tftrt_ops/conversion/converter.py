@@ -13,7 +13,7 @@ _library.require_tftrt()
 
 from tensorflow.python.compiler.tensorrt import trt_convert as stock  # noqa: E402
 
-from tftrt_ops.conversion import engines, freezing, manifest  # noqa: E402
+from tftrt_ops.conversion import engines, fast_calls, foreign, freezing, manifest  # noqa: E402
 from tftrt_ops.conversion.segmenting import Segmented, Segmenter  # noqa: E402
 
 # TensorFlow lowers its own default to 1 GiB if TensorRT is loaded after it.
@@ -35,7 +35,8 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
     engines unique names and keeps FP16 mode from rounding integers. `minimum_segment_size=None`
     means 3, except for segments with a plugin. `rewrite_stock_ops` moves stock ops that TF-TRT
     cannot convert onto this package's kernels. `gathers_as_plugins` does so for float gathers,
-    which TensorRT sometimes fails to fuse.
+    which TensorRT sometimes fails to fuse. `fast_calls` lets the engines replay repeated shapes as
+    CUDA graphs.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
         *,
         rewrite_stock_ops: bool = False,
         gathers_as_plugins: bool = False,
+        fast_calls: bool = True,
     ) -> None:
         _rebound(
             stock.TrtGraphConverterV2.__init__,
@@ -75,7 +77,7 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
             conversion_params,
         )
         self._rewrite_stock_ops, self._gathers_as_plugins = rewrite_stock_ops, gathers_as_plugins
-        self._automatic_segments = minimum_segment_size is None
+        self._automatic_segments, self._fast_calls = minimum_segment_size is None, fast_calls
         self.segmented: Segmented | None = None
 
     def convert(self, calibration_input_fn: Callable[[], Any] | None = None) -> Any:
@@ -156,4 +158,5 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
             self._gathers_as_plugins,
         )
         self.segmented = segmenter.run()
+        fast_calls.mark(self.segmented.graph, self._fast_calls, foreign.mappings())
         return self.segmented.graph

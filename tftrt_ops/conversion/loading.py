@@ -19,87 +19,13 @@ from tensorflow.python.framework import op_def_registry
 from tensorflow.python.saved_model import loader_impl
 
 from tftrt_ops import _library, _native, tensorrt_setup
-from tftrt_ops.conversion import engines, files, foreign, graphs, manifest, samples
-from tftrt_ops.conversion.report import Range, Report
+from tftrt_ops.conversion import engines, files, foreign, graphs, manifest
+from tftrt_ops.conversion.fast_calls import mark as mark_fast_calls
+from tftrt_ops.conversion.model import Model, Signature, default_key
+from tftrt_ops.conversion.report import Report
 from tftrt_ops.errors import FallbackError, FallbackWarning, LoadError
 
-_MAX_SHAPES_REMEMBERED = 1024
-
-
-class Signature:
-    """A loaded signature that speaks up about shapes that its engines do not cover."""
-
-    def __init__(
-        self, function: Any, owner: Any, shapes: Mapping[str, Range], strict: bool
-    ) -> None:
-        self.function, self._owner, self._shapes, self._strict = function, owner, shapes, strict
-        self._specs = samples.specs_of(function)
-        self._warned: set[Any] = set()
-
-    def __call__(self, /, *args: Any, **inputs: Any) -> Any:
-        if args:  # TensorFlow binds a positional argument only after printing it into an error.
-            if len(args) + len(inputs) != 1 or len(self._specs) != 1:
-                raise TypeError(f"Pass the inputs by name: {', '.join(self._specs)}")
-            inputs = dict.fromkeys(self._specs, args[0])
-        for name, value in inputs.items():
-            if name in self._specs and not isinstance(value, tf.Tensor):
-                inputs[name] = value = samples.fit({name: value}, {name: self._specs[name]})[name]
-            covered = self._shapes.get(name)
-            if covered and tf.executing_eagerly() and not covered.covers(tuple(value.shape)):
-                self._report(name, tuple(value.shape), covered)
-        return self.function(**inputs)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.function, name)
-
-    def _report(self, name: str, shape: tuple[int, ...], covered: Range) -> None:
-        message = (
-            f"Input {name} has the shape {list(shape)}, and the engines were built for {covered}, "
-            "so TensorFlow runs this call without them. Convert with samples of the smallest and "
-            "largest shapes."
-        )
-        if self._strict:
-            raise FallbackError(message)
-        if (name, shape) not in self._warned and len(self._warned) < _MAX_SHAPES_REMEMBERED:
-            self._warned.add((name, shape))
-            warnings.warn(message, FallbackWarning, stacklevel=3)
-
-
-class Model:
-    """A loaded SavedModel. Calling it calls its default signature.
-
-    `report` is the one from its conversion, if it has one. `rebuilt` gives, for each saved engine
-    that did not suit this host, the reason. Other attributes are those of `saved_model`.
-    """
-
-    def __init__(
-        self, saved_model: Any, report: Report | None, rebuilt: dict[str, str], strict: bool
-    ) -> None:
-        self.saved_model, self.report, self.rebuilt = saved_model, report, rebuilt
-        known = report.signatures if report and _library.gpu_name() else {}
-        self.signatures = {
-            key: Signature(
-                function,
-                saved_model,
-                known[key].shapes if key in known and known[key].engines else {},
-                strict,
-            )
-            for key, function in saved_model.signatures.items()
-        }
-
-    def __call__(self, /, *args: Any, **inputs: Any) -> Any:
-        return self.signatures[default_key(self.signatures)](*args, **inputs)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.saved_model, name)
-
-
-def default_key(signatures: Mapping[str, Any]) -> str:
-    if "serving_default" in signatures or len(signatures) == 1:
-        return "serving_default" if "serving_default" in signatures else next(iter(signatures))
-    raise ValueError(
-        f"The model has no default signature. It has: {', '.join(signatures) or 'none'}"
-    )
+__all__ = ["Model", "Signature", "check_ops", "default_key", "load", "load_plain", "read_graph"]
 
 
 def read_graph(model: Path) -> Any:
@@ -221,12 +147,14 @@ def load(
     libraries: Iterable[files.PathLike] = (),
     rebuild: bool = True,
     strict: bool = False,
+    fast_calls: bool | None = None,
 ) -> Model:
     """Loads a SavedModel, after checking that its saved engines suit this GPU and TensorRT.
 
     An engine that does not is rebuilt, or with `rebuild=False` raises LoadError. `libraries` are
     plugin libraries to load first. With `strict`, a host with no GPU, or a call whose shapes the
-    engines do not cover, raises FallbackError.
+    engines do not cover, raises FallbackError. `fast_calls` overrides the choice made at
+    conversion.
     """
     model = files.find_model(saved_model_dir)
     saved, recorded = read_graph(model), manifest.read(model)
@@ -251,6 +179,8 @@ def load(
 
     for meta_graph in saved.meta_graphs:
         graphs.rename_engines(meta_graph.graph_def, names)
+        if fast_calls is not None:
+            mark_fast_calls(meta_graph.graph_def, fast_calls, foreign.mappings())
     view = Path(tempfile.mkdtemp(prefix="tftrt-ops-"))
     try:
         _make_view(model, saved, misfits, view)

@@ -6,6 +6,8 @@
 namespace tftrt {
 namespace {
 
+constexpr int kSmallSlice = 1 << 15, kSmallBlock = 128;
+
 // Reads from any address, through the aligned words that cover it. Without kShifts the address
 // is a multiple of four.
 template <bool kShifts>
@@ -118,6 +120,25 @@ __global__ __launch_bounds__(kBlock) void SliceKernel(const __grid_constant__ Sl
   }
 }
 
+// A small copy is all latency, so here each thread finds its one element with no shared plan.
+template <class Bits>
+__global__ void SmallSliceKernel(const __grid_constant__ SliceRequest request,
+                                 const Bits* __restrict__ x, Bits* __restrict__ y, Bits fill) {
+  const uint32_t i = GlobalThread<uint32_t>();
+  uint32_t rest = i, offset = 0;
+  bool exists = true, inside = true;
+#pragma unroll 1
+  for (int d = request.rank - 1; d >= 0; --d) {
+    const SliceAxis axis = request.Resolve(d, i == 0);
+    const uint32_t extent = max(uint32_t(axis.extent), 1u), at = rest % extent;
+    rest /= extent;
+    exists &= axis.extent > 0;
+    inside &= at < uint32_t(axis.length);
+    offset += uint32_t(axis.start) + at * uint32_t(axis.step);
+  }
+  if (exists && rest == 0) y[i] = inside ? x[offset] : fill;
+}
+
 template <class Bits, class Offset, int N>
 Status Copy(Gpu& gpu, const DynamicStridedSlice& op, const Args& args) {
   const Tensor &x = args.in[0], &y = args.out[0];
@@ -135,6 +156,11 @@ Status DynamicStridedSlice::Run(Gpu& gpu, const Args& args) const {
   const Tensor &x = args.in[0], &y = args.out[0];
   return DispatchWidth(x.dtype, [&](auto bits) {
     using Bits = decltype(bits);
+    if (0 < y.size() && y.size() <= kSmallSlice && x.size() <= kMax32BitSize) {
+      return Launch(gpu, {DivUp(y.size(), kSmallBlock), kSmallBlock}, SmallSliceKernel<Bits>,
+                    SliceRequest(*this, args), x.as<const Bits>(), y.as<Bits>(),
+                    static_cast<Bits>(BitsOf(fill_value, x.dtype)));
+    }
     if (!Aligned(y.data)) return Copy<Bits, uint64_t, 1>(gpu, *this, args);
     return std::max(x.size(), y.size()) <= kMax32BitSize
                ? Copy<Bits, uint32_t, kPackSize<Bits>>(gpu, *this, args)

@@ -1,0 +1,151 @@
+"""Which engines are marked for fast calls, and what the mark does to a placed graph."""
+
+import ctypes
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+from support import models
+
+import tftrt_ops
+from tftrt_ops import benchmark
+from tftrt_ops.conversion import fast_calls, graphs, loading
+
+GPU, CPU = (f"/job:localhost/replica:0/task:0/device:{kind}:0" for kind in ("GPU", "CPU"))
+
+
+def marks(graph):
+    return [fast_calls.ATTRIBUTE in node.attr for node in graphs.engine_nodes(graph).values()]
+
+
+def stored_marks(model):
+    return set(marks(loading.read_graph(model).meta_graphs[0].graph_def))
+
+
+def loaded_marks(model, **options):
+    signature = tftrt_ops.load(model, **options).signatures[models.KEY]
+    return set(marks(signature.graph.as_graph_def()))
+
+
+def test_the_mark_is_saved_and_load_can_override_it(tmp_path):
+    original = models.save_sandwich(tmp_path / "a")
+    tftrt_ops.convert(original, tmp_path / "on")
+    tftrt_ops.convert(original, tmp_path / "off", fast_calls=False)
+    benchmark.convert_without_plugins(original, tmp_path / "stock", None, "FP32")
+    assert stored_marks(tmp_path / "on") == loaded_marks(tmp_path / "on") == {True}
+    assert stored_marks(tmp_path / "off") == stored_marks(tmp_path / "stock") == {False}
+    assert loaded_marks(tmp_path / "on", fast_calls=False) == {False}
+    assert loaded_marks(tmp_path / "off", fast_calls=True) == {True}
+
+
+@pytest.mark.tensorrt
+def test_an_engine_with_an_existing_plugin_is_not_marked(tmp_path):
+    original = models.save(tmp_path / "a", lambda x: tf.nn.relu6(x * 2) + 1, x=[None, 4])
+    tftrt_ops.register_plugin("Relu6", "Clip_TRT", fields={"clipMin": 0.0, "clipMax": 6.0})
+    try:
+        tftrt_ops.convert(original, tmp_path / "b", use_dynamic_shape=False)
+        assert (
+            stored_marks(tmp_path / "b") == loaded_marks(tmp_path / "b", fast_calls=True) == {False}
+        )
+    finally:
+        tftrt_ops.unregister_plugin("Relu6")
+
+
+@pytest.fixture(scope="module")
+def rewrite(tmp_path_factory):
+    if not (shutil.which("g++") and tftrt_ops.build_info()["cuda"]):
+        pytest.skip("needs g++ and a build with CUDA")
+    path = tmp_path_factory.mktemp("probe") / "libprobe.so"
+    source = Path(__file__).with_name("placed_graph_probe.cc")
+    flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+    subprocess.run(
+        ["g++", "-w", "-DNDEBUG", "-shared", "-fPIC", source, "-o", path, *flags], check=True
+    )
+    function = ctypes.CDLL(str(path)).rewrite
+    function.restype = ctypes.c_long
+
+    def run(graph):
+        data, result = graph.SerializeToString(), ctypes.c_void_p()
+        size = function(data, ctypes.c_size_t(len(data)), ctypes.byref(result))
+        assert size > 0, ctypes.string_at(result, -size)
+        return {n.name: n for n in graphs.GraphDef.FromString(ctypes.string_at(result, size)).node}
+
+    return run
+
+
+def placed_graph(device=GPU, **attrs):
+    """Constants and Identity keep int32 on the host, and our ops on the device."""
+    from tensorflow.compiler.tf2tensorrt.ops import gen_trt_ops
+
+    with tf.Graph().as_default() as graph, tf.device(GPU):
+        with tf.device(CPU):
+            from_cpu = tf.constant([1], name="from_cpu")
+        ints, floats = tf.constant([2], name="ints"), tf.constant([3.0], name="floats")
+        resident = tftrt_ops.increment(ints, 1)
+        with tf.device(device):
+            y, first, second = gen_trt_ops.trt_engine_op(
+                [from_cpu, floats, ints, resident, ints],
+                "",
+                [tf.float32, tf.int32, tf.int32],
+                0,
+                "FP32",
+                name="engine",
+            )
+        for name, value in {
+            fast_calls.ATTRIBUTE: True,
+            "_use_implicit_batch": False,
+            **attrs,
+        }.items():
+            y.op._set_attr(name, tf.compat.v1.AttrValue(b=value))
+        tf.identity(y, "y")
+        tf.identity(first, "host_reader")
+        tftrt_ops.increment(first, 1)
+        with tf.device(CPU):
+            tf.identity(second, "cpu_reader")
+    return graph.as_graph_def()
+
+
+def test_only_ints_on_the_host_are_routed(rewrite):
+    nodes = rewrite(placed_graph())
+    (into,), (out,) = (
+        [node for node in nodes.values() if node.op == op]
+        for op in ("_TftrtToDevice", "_TftrtToHost")
+    )
+
+    def source(name):
+        node, _, port = name.partition(":")
+        return (nodes[node].op, nodes[node].input[int(port or 0)]) if "_Tftrt" in node else name
+
+    assert nodes["engine"].attr["_kernel"].s == b"tftrt_ops_replay"
+    assert len(into.input) == len(out.input) == 2
+    assert [source(name) for name in nodes["engine"].input] == [
+        (into.op, "from_cpu"),
+        "floats",
+        (into.op, "ints"),
+        "TftrtIncrement",
+        (into.op, "ints"),
+    ]
+    readers = ("y", "host_reader", "TftrtIncrement_1", "cpu_reader")
+    assert [source(nodes[name].input[0]) for name in readers] == [
+        "engine",
+        (out.op, "engine:1"),
+        "engine:1",
+        (out.op, "engine:2"),
+    ]
+
+
+@pytest.mark.parametrize("attr", ["_use_implicit_batch", "_profile_generation_mode"])
+def test_some_modes_keep_the_stock_kernel(rewrite, attr):
+    assert "_kernel" not in rewrite(placed_graph(**{attr: True}))["engine"].attr
+
+
+@pytest.mark.parametrize("options", [{"device": CPU}, {fast_calls.ATTRIBUTE: False}])
+def test_other_engines_are_untouched(rewrite, options):
+    graph = placed_graph(**options)
+    nodes = rewrite(graph)
+    assert {n.name: list(n.input) for n in graph.node} == {
+        k: list(n.input) for k, n in nodes.items()
+    }
+    assert "_kernel" not in nodes["engine"].attr
