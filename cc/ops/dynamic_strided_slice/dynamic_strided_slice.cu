@@ -120,23 +120,27 @@ __global__ __launch_bounds__(kBlock) void SliceKernel(const __grid_constant__ Sl
   }
 }
 
-// A small copy is all latency, so here each thread finds its one element with no shared plan.
+// A small copy is all latency. Each warp resolves the axes, one to a lane, and each thread then
+// finds its one element.
 template <class Bits>
-__global__ void SmallSliceKernel(const __grid_constant__ SliceRequest request,
+__global__ void SmallSliceKernel(const __grid_constant__ SliceRequestOf<int32_t> request,
                                  const Bits* __restrict__ x, Bits* __restrict__ y, Bits fill) {
   const uint32_t i = GlobalThread<uint32_t>();
+  const int lane = i % 32;
+  SliceAxisOf<int32_t> own{1, 1, 0, 0};
+  if (lane < request.rank) own = request.Resolve(lane, i < 32);
+  if (__any_sync(kWholeWarp, own.extent == 0)) return;
   uint32_t rest = i, offset = 0;
-  bool exists = true, inside = true;
+  bool inside = true;
 #pragma unroll 1
   for (int d = request.rank - 1; d >= 0; --d) {
-    const SliceAxis axis = request.Resolve(d, i == 0);
-    const uint32_t extent = max(uint32_t(axis.extent), 1u), at = rest % extent;
+    auto of_axis = [d](uint32_t value) { return __shfl_sync(kWholeWarp, value, d); };
+    const uint32_t extent = of_axis(own.extent), at = rest % extent;
     rest /= extent;
-    exists &= axis.extent > 0;
-    inside &= at < uint32_t(axis.length);
-    offset += uint32_t(axis.start) + at * uint32_t(axis.step);
+    inside &= at < of_axis(own.length);
+    offset += of_axis(own.start) + at * of_axis(own.step);
   }
-  if (exists && rest == 0) y[i] = inside ? x[offset] : fill;
+  if (rest == 0) y[i] = inside ? x[offset] : fill;
 }
 
 template <class Bits, class Offset, int N>
@@ -156,9 +160,9 @@ Status DynamicStridedSlice::Run(Gpu& gpu, const Args& args) const {
   const Tensor &x = args.in[0], &y = args.out[0];
   return DispatchWidth(x.dtype, [&](auto bits) {
     using Bits = decltype(bits);
-    if (0 < y.size() && y.size() <= kSmallSlice && x.size() <= kMax32BitSize) {
+    if (0 < y.size() && y.size() <= kSmallSlice && 0 < x.size() && x.size() < (1 << 30)) {
       return Launch(gpu, {DivUp(y.size(), kSmallBlock), kSmallBlock}, SmallSliceKernel<Bits>,
-                    SliceRequest(*this, args), x.as<const Bits>(), y.as<Bits>(),
+                    SliceRequestOf<int32_t>(*this, args), x.as<const Bits>(), y.as<Bits>(),
                     static_cast<Bits>(BitsOf(fill_value, x.dtype)));
     }
     if (!Aligned(y.data)) return Copy<Bits, uint64_t, 1>(gpu, *this, args);

@@ -7,38 +7,42 @@
 
 namespace tftrt {
 
-struct SliceAxis {
-  int64_t extent;       // In the output.
-  int64_t length;       // How much of that comes from x. The rest is padding.
-  int64_t start, step;  // In elements of x.
+// Int is int64_t, or int32_t for a tensor of fewer than 2^30 elements.
+template <class Int>
+struct SliceAxisOf {
+  Int extent;       // In the output.
+  Int length;       // How much of that comes from x. The rest is padding.
+  Int start, step;  // In elements of x.
 };
 
-struct SliceRequest {
-  SliceRequest(const DynamicStridedSlice& op, const Args& args)
+template <class Int>
+struct SliceRequestOf {
+  SliceRequestOf(const DynamicStridedSlice& op, const Args& args)
       : rank(args.in[0].rank()),
         padded(!op.size.empty()),
         begin(args.in[1]),
         end(args.in[2]),
         strides(args.in[3]),
         lengths(args.out[1]) {
-    for (int d = 0; d < rank; ++d) {
-      dims[d] = {args.in[0].shape[d], args.out[0].shape[d], Volume(args.in[0].shape, d + 1), -1};
-    }
+    const Extents &x = args.in[0].shape, &y = args.out[0].shape;
+    for (int d = 0; d < rank; ++d) dims[d] = {Int(x[d]), Int(y[d]), Int(Volume(x, d + 1)), -1};
     for (size_t i = 0; i < op.axes.size(); ++i) dims[WrapAxis(op.axes[i], rank)].bound = i;
   }
 
   // Python's slice.indices(), for axis `d`. A zero stride selects nothing.
-  TFTRT_HD SliceAxis Resolve(int d, bool write_length) const {
+  TFTRT_HD SliceAxisOf<Int> Resolve(int d, bool write_length) const {
     const auto [n, room, pitch, bound] = dims[d];
     if (bound < 0) return {n, n, 0, pitch};
-    const int64_t stride = Clamp(strides[bound], -n - 1, n + 1);
-    const int64_t low = stride < 0 ? -1 : 0, high = n + low;
-    int64_t first = begin[bound], stop = end[bound];
+    // Values further out than this act the same.
+    const Int stride = Clamp<int64_t>(strides[bound], -n - 1, n + 1);
+    Int first = Clamp<int64_t>(begin[bound], -n - 1, n),
+        stop = Clamp<int64_t>(end[bound], -n - 1, n);
+    const Int low = stride < 0 ? -1 : 0, high = n + low;
     first = Clamp(first < 0 ? first + n : first, low, high);
     stop = Clamp(stop < 0 ? stop + n : stop, low, high);
-    const int64_t reach = stride < 0 ? first - stop : stop - first;
-    const int64_t pace = stride < 0 ? -stride : stride;
-    int64_t length = reach > 0 && pace > 0 ? reach : 0;
+    const Int reach = stride < 0 ? first - stop : stop - first;
+    const Int pace = stride < 0 ? -stride : stride;
+    Int length = reach > 0 && pace > 0 ? reach : 0;
     if (pace > 1) length = DivUp(length, pace);
     if (write_length && !padded) lengths.Set(bound, stride ? length : -1);
     if (padded && length > room) length = room;
@@ -46,12 +50,13 @@ struct SliceRequest {
             length > 1 ? stride * pitch : pitch};
   }
 
-  static TFTRT_HD int64_t Clamp(int64_t v, int64_t low, int64_t high) {
+  template <class T>
+  static TFTRT_HD T Clamp(T v, T low, T high) {
     return v < low ? low : v > high ? high : v;
   }
 
   struct Dimension {
-    int64_t extent, room, pitch;
+    Int extent, room, pitch;
     int bound;  // The position in begin, end and strides, or -1.
   };
 
@@ -60,6 +65,9 @@ struct SliceRequest {
   IndexArray begin, end, strides, lengths;
   Dimension dims[kMaxRank];
 };
+
+using SliceAxis = SliceAxisOf<int64_t>;
+using SliceRequest = SliceRequestOf<int64_t>;
 
 // The axes of the copy, innermost first, with neighbours merged where they form one run.
 struct SlicePlan {
