@@ -28,20 +28,31 @@ def _elapsed(work: Callable[[], Any]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def _calls_per_turn(function: Callable[..., Any], sample: Mapping[str, tf.Tensor]) -> int:
+def _calls_per_turn(
+    function: Callable[..., Any], sample: Mapping[str, tf.Tensor], memory: int
+) -> int:
     """Each call in the loop's body has its own copy of the graph, and keeps its outputs."""
     traced = tf.function(lambda x: function(**x), autograph=False).get_concrete_function(sample)
     outputs = sum(t.shape.num_elements() * t.dtype.size for t in tf.nest.flatten(traced(sample)))
     if _elapsed(lambda: traced(sample)) > _SLOW_CALL:
         return 1
-    room = _UNROLLED_BYTES // (traced.graph.as_graph_def().ByteSize() + outputs)
+    room = min(_UNROLLED_BYTES // traced.graph.as_graph_def().ByteSize(), memory // max(outputs, 1))
     return int(np.clip(room, 1, _MOST_CALLS_PER_TURN))
 
 
-def time_in_graph(function: Callable[..., Any], sample: Mapping[str, tf.Tensor]) -> float:
+def _beside_the_loop(tensor: tf.Tensor) -> tf.Tensor:
+    """An int32 argument is placed on the CPU, and would drag the loop's control there and back on
+    each turn. The result of an op is placed with the loop, and is still in host memory."""
+    return tf.minimum(tensor, tf.int32.max) if tensor.dtype == tf.int32 else tensor
+
+
+def time_in_graph(
+    function: Callable[..., Any], sample: Mapping[str, tf.Tensor], memory: int = _UNROLLED_BYTES
+) -> float:
     """A turn of a TensorFlow loop can cost more than a small model, so each turn makes several
-    calls, one after another. They get separate arguments, or grappler would merge them."""
-    calls = _calls_per_turn(function, sample)
+    calls, one after another. They get separate arguments, or grappler would merge them. Their
+    outputs take at most `memory` bytes."""
+    calls = _calls_per_turn(function, sample, memory)
 
     def turn(arguments: Sequence[Mapping[str, tf.Tensor]]) -> list[tf.Tensor]:
         outputs: list[tf.Tensor] = []
@@ -54,6 +65,7 @@ def time_in_graph(function: Callable[..., Any], sample: Mapping[str, tf.Tensor])
 
     @tf.function(autograph=False)
     def loop(count: tf.Tensor, arguments: Sequence[Mapping[str, tf.Tensor]]) -> Any:
+        count, arguments = tf.nest.map_structure(_beside_the_loop, (count, arguments))
         first = tf.nest.flatten(function(**arguments[0])) * calls
         return tf.while_loop(
             lambda i, _: i < count,

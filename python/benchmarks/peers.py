@@ -73,7 +73,8 @@ def stock(work: w.Workload, inputs: Sequence[tf.Tensor]) -> tuple[Compute, list[
 
 def microseconds(function: Compute, inputs: Sequence[tf.Tensor]) -> float:
     sample = {f"x{i}": tensor for i, tensor in enumerate(inputs)}
-    return timing.time_in_graph(lambda **x: function(*(x[name] for name in sample)), sample)
+    memory = 4 << 30 if tf.config.get_visible_devices("GPU") else 64 << 20
+    return timing.time_in_graph(lambda **x: function(*(x[n] for n in sample)), sample, memory)
 
 
 def on_cpu() -> Iterator[w.Workload]:
