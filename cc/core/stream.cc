@@ -7,6 +7,7 @@ namespace tftrt {
 
 Status CopyAll(void*, const std::vector<Transfer>&) { return BuiltWithoutCuda(); }
 Status WaitFor(void*) { return BuiltWithoutCuda(); }
+bool IsPageable(const void*) { return true; }
 size_t FreeDeviceBytes() { return 0; }
 Status CudaGraph::Capture(const Work&, std::unique_ptr<CudaGraph>&) { return BuiltWithoutCuda(); }
 

@@ -44,12 +44,6 @@ using OwnedStream = std::unique_ptr<CUstream_st, Destroyer<cudaStreamDestroy>>;
 using OwnedGraph = std::unique_ptr<CUgraph_st, Destroyer<cudaGraphDestroy>>;
 using OwnedExecutable = std::unique_ptr<CUgraphExec_st, Destroyer<cudaGraphExecDestroy>>;
 
-bool IsPageable(const void* pointer) {
-  cudaPointerAttributes attributes;
-  return !Take(cudaPointerGetAttributes(&attributes, pointer)).ok() ||
-         attributes.type == cudaMemoryTypeUnregistered;
-}
-
 // A graph keeps addresses, and host memory that was there for the capture may be gone later.
 Status CountSteps(cudaGraph_t graph, int& steps) {
   size_t count = 0;
@@ -101,6 +95,12 @@ Status CopyAll(void* stream, const std::vector<Transfer>& transfers) {
 
 Status WaitFor(void* stream) {
   return Take(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
+}
+
+bool IsPageable(const void* pointer) {
+  cudaPointerAttributes attributes;
+  return Take(cudaPointerGetAttributes(&attributes, pointer)).ok() &&
+         attributes.type == cudaMemoryTypeUnregistered;
 }
 
 size_t FreeDeviceBytes() {

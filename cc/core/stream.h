@@ -22,6 +22,9 @@ TFTRT_API Status CopyAll(void* stream, const std::vector<Transfer>& transfers);
 // Blocks until the stream's work so far is done.
 TFTRT_API Status WaitFor(void* stream);
 
+// Whether this is host memory that CUDA does not know. A copy reads that before it returns.
+TFTRT_API bool IsPageable(const void* pointer);
+
 // What the driver could still allocate on the current GPU.
 TFTRT_API size_t FreeDeviceBytes();
 

@@ -37,6 +37,24 @@ bool HoldsIntsOnHost(const Graph& graph, const Edge* edge, End end) {
          (end == End::kSource ? out[edge->src_output()] : in[edge->dst_input()]) == HOST_MEMORY;
 }
 
+// An int32 argument is host memory on either device. TensorFlow puts it on the CPU, where it alone
+// can split the graph in two, with an executor for each half.
+void AdoptArguments(const Node* engine) {
+  const std::string& device = engine->assigned_device_name();
+  auto ends_here = [&](const Edge* edge) {
+    return edge->dst()->IsSink() || edge->dst()->assigned_device_name() == device;
+  };
+  for (const Edge* edge : engine->in_edges()) {
+    Node* source = edge->src();
+    if (source->type_string() == "_Arg" && source->output_type(0) == DT_INT32 &&
+        DeviceTypeOf(source) == DEVICE_CPU &&
+        DeviceNameUtils::IsSameAddressSpace(source->assigned_device_name(), device) &&
+        std::all_of(source->out_edges().begin(), source->out_edges().end(), ends_here)) {
+      source->set_assigned_device_name(device);
+    }
+  }
+}
+
 // Routes those of the edges that need it through one transfer node.
 absl::Status Route(Graph& graph, const Node* engine, const EdgeSet& all, End far, const char* op) {
   std::vector<NodeBuilder::NodeOut> sources;
@@ -77,6 +95,7 @@ class FastCallsPass final : public GraphOptimizationPass {
       if (!Flag(engine, "_use_implicit_batch", true) && !Flag(engine, "_profile_generation_mode")) {
         engine->AddAttr("_kernel", kReplayLabel);
       }
+      AdoptArguments(engine);
       TF_RETURN_IF_ERROR(Route(graph, engine, engine->in_edges(), End::kSource, kToDevice));
       TF_RETURN_IF_ERROR(Route(graph, engine, engine->out_edges(), End::kReader, kToHost));
     }

@@ -11,9 +11,11 @@ using tensorflow::OpKernelContext;
 constexpr int kCallsBeforeRecording = 8;
 constexpr int kMostRecordings = 8, kMostFailures = 8;  // For one engine.
 constexpr size_t kMostShapesCounted = 256;             // For one engine.
-constexpr int64_t kDefaultBudgetMiB = 1024;
+constexpr int64_t kDefaultBudgetMiB = 2048;
 constexpr size_t kMostStagedBytes = 32 << 20;  // Copying more costs what a replay saves.
-constexpr size_t kSpareBytes = 512 << 20;      // CUDA's libraries allocate outside TensorFlow.
+// TensorRT makes cuBLAS and cuDNN handles for each copy of an engine, outside TensorFlow's memory.
+// These are what they take on an H200, and what is left for others to make theirs.
+constexpr size_t kHandleBytes = 128 << 20, kSpareBytes = 512 << 20;
 
 std::atomic<size_t> reserved_by_all{0};
 
@@ -111,7 +113,6 @@ Recordings::Recordings(Cache& cache, std::string name, void* stream)
 
 Recordings::~Recordings() {
   if (recorded_) (void)WaitFor(stream_);
-  reserved_by_all -= reserved_;
 }
 
 void Recordings::Count(const Key& key) {
@@ -154,18 +155,17 @@ nvinfer1::ICudaEngine* Recordings::Engine() const {
   return built ? built->GetCudaEngine() : nullptr;
 }
 
-Status Recordings::Reserve(size_t bytes) {
+Recordings::Reservation::~Reservation() { reserved_by_all -= bytes; }
+
+Status Recordings::Reservation::Add(size_t more) {
   int64_t budget;
   const absl::Status read =
       tensorflow::ReadInt64FromEnvVar("TFTRT_OPS_REPLAY_MIB", kDefaultBudgetMiB, &budget);
   if (!read.ok()) return Invalid(read.message());
-  if (DivUp<int64_t>(reserved_by_all += bytes, 1 << 20) > budget) {
-    reserved_by_all -= bytes;
-    return Unsupported("it needs ", DivUp(bytes, 1 << 20), " MiB more, and recordings may hold ",
-                       budget, " MiB in all. Raise TFTRT_OPS_REPLAY_MIB");
-  }
-  reserved_ += bytes;
-  return Ok();
+  bytes += more;
+  if (DivUp<int64_t>(reserved_by_all += more, 1 << 20) <= budget) return Ok();
+  return Unsupported("recordings may hold ", budget, " MiB in all, and this one needs at least ",
+                     DivUp(bytes, 1 << 20), ". Raise TFTRT_OPS_REPLAY_MIB");
 }
 
 Status Recordings::Record(Entry& entry, OpKernelContext& context) {
@@ -182,40 +182,38 @@ Status Recordings::Record(Entry& entry, OpKernelContext& context) {
   for (int i = 0; i < context.num_inputs(); ++i) shapes.push_back(context.input(i).shape());
   const int profile = cache_.profiles_.GetProfileNumber(shapes);
   if (profile < 0) return Unsupported("the engine does not cover these shapes");
-  if (FreeDeviceBytes() < kSpareBytes) {
-    return Unsupported("under ", kSpareBytes >> 20, " MiB of the GPU is free outside TensorFlow");
+  if (FreeDeviceBytes() < kHandleBytes + kSpareBytes) {
+    return Unsupported("too little of the GPU is free outside TensorFlow. ",
+                       "Set TF_FORCE_GPU_ALLOW_GROWTH=true");
   }
 
-  const size_t before = reserved_;
-  const Status status = [&] {
-    size_t staged = 0;
-    TFTRT_TRY(StagedBytes(inputs, staged));
-    const size_t scratch = trt::ScratchBytes(engine);
-    TFTRT_TRY(Reserve(plan_bytes_ + (scratch_ ? 0 : scratch)));
-    ++copies_;
-    const trt::Owned<nvinfer1::IHostMemory> plan(trt::SerializeEngine(engine));
-    if (!plan) return Unsupported("TensorRT could not copy the engine");
-    const size_t known = std::exchange(plan_bytes_, trt::SizeOfBytes(plan.get()));
-    if (!known) TFTRT_TRY(Reserve(plan_bytes_));
+  size_t staged = 0;
+  TFTRT_TRY(StagedBytes(inputs, staged));
+  const size_t scratch_bytes = trt::ScratchBytes(engine);
+  Reservation reservation;
+  TFTRT_TRY(reservation.Add(kHandleBytes + (scratch_ ? 0 : scratch_bytes)));
 
-    auto recording = std::make_unique<trt::Recording>();
-    TFTRT_TRY(recording->Load({static_cast<char*>(trt::BytesOf(plan.get())), plan_bytes_}, profile,
-                              Cache::GetLogger(), allocator_, inputs, outputs));
-    TFTRT_TRY(StagedBytes(recording->outputs(), staged));
-    TFTRT_TRY(Reserve(staged));
-    if (!scratch_) TFTRT_TRY(trt::Allocate(allocator_, scratch, scratch_));
+  ++copies_;
+  const trt::Owned<nvinfer1::IHostMemory> plan(trt::SerializeEngine(engine));
+  if (!plan) return Unsupported("TensorRT could not copy the engine");
+  const std::string_view bytes(static_cast<char*>(trt::BytesOf(plan.get())),
+                               trt::SizeOfBytes(plan.get()));
+  TFTRT_TRY(reservation.Add(bytes.size()));
+  trt::DeviceMemory first_scratch;
+  auto recording = std::make_unique<trt::Recording>();
+  TFTRT_TRY(recording->Load(bytes, profile, Cache::GetLogger(), allocator_, inputs, outputs));
+  TFTRT_TRY(StagedBytes(recording->outputs(), staged));
+  TFTRT_TRY(reservation.Add(staged));
+  if (!scratch_) TFTRT_TRY(trt::Allocate(allocator_, scratch_bytes, first_scratch));
 
-    std::lock_guard lock(mutex_);
-    TFTRT_TRY(recording->Record(stream_, InputsOf(context), scratch_.get()));
-    entry.recording = std::move(recording);
-    ++recorded_;
-    return Ok();
-  }();
-  if (!status.ok()) {
-    reserved_by_all -= std::exchange(reserved_, before) - before;
-    if (!recorded_) scratch_.reset();
-  }
-  return status;
+  std::lock_guard lock(mutex_);
+  TFTRT_TRY(
+      recording->Record(stream_, InputsOf(context), (scratch_ ? scratch_ : first_scratch).get()));
+  if (!scratch_) scratch_ = std::move(first_scratch);
+  entry.recording = std::move(recording);
+  reservation_.bytes += std::exchange(reservation.bytes, 0);
+  ++recorded_;
+  return Ok();
 }
 
 void Recordings::Describe(Json::Array& list) {

@@ -54,9 +54,15 @@ class Recordings {
     void* stream_;
   };
 
+  // A share of the process's budget for recordings.
+  struct Reservation {
+    ~Reservation();
+    Status Add(size_t more);
+    size_t bytes = 0;
+  };
+
   nvinfer1::ICudaEngine* Engine() const;
   Status Record(Entry& entry, tensorflow::OpKernelContext& context);
-  Status Reserve(size_t bytes);
 
   Cache& cache_;
   tensorflow::core::WeakPtr<Cache> watch_;
@@ -66,7 +72,7 @@ class Recordings {
 
   std::mutex recording_;  // One recording is made at a time. This guards the group below.
   int copies_ = 0, recorded_ = 0;
-  size_t reserved_ = 0, plan_bytes_ = 0;
+  Reservation reservation_;
   trt::DeviceMemory scratch_;
 
   std::mutex mutex_;  // Guards the entries, and orders the replays.

@@ -34,18 +34,16 @@ class ToDevice final : public OpKernel {
 
   void Compute(OpKernelContext* context) override {
     Gpu gpu{StreamOf(context)};
-    std::vector<TfTensor> sources;
-    absl::Status status;
-    for (int i = 0; status.ok() && i < context->num_inputs(); ++i) {
-      const TfTensor& x = sources.emplace_back(context->input(i));
+    for (int i = 0; i < context->num_inputs(); ++i) {
+      const TfTensor& x = context->input(i);
       TfTensor* y;
-      status = context->allocate_output(i, x.shape(), &y);
-      if (status.ok()) status = Checked(CopyOnGpu(gpu, y->data(), x.data(), x.TotalBytes()));
+      OP_REQUIRES_OK(context, context->allocate_output(i, x.shape(), &y));
+      OP_REQUIRES_OK(context, Checked(CopyOnGpu(gpu, y->data(), x.data(), x.TotalBytes())));
+      if (x.TotalBytes() == 0 || IsPageable(x.data())) continue;
+      // Pinned memory is read after this returns, so the tensor is held until then.
+      context->device()->tensorflow_accelerator_device_info()->event_mgr->ThenExecute(
+          context->op_device_context()->stream(), [x] {});
     }
-    // A source in pinned memory is read after this returns.
-    context->device()->tensorflow_accelerator_device_info()->event_mgr->ThenExecute(
-        context->op_device_context()->stream(), [held = std::move(sources)] {});
-    OP_REQUIRES_OK(context, status);
   }
 };
 

@@ -149,3 +149,15 @@ def test_other_engines_are_untouched(rewrite, options):
         k: list(n.input) for k, n in nodes.items()
     }
     assert "_kernel" not in nodes["engine"].attr
+
+
+def test_an_int_argument_moves_to_the_engine_that_alone_reads_it(rewrite):
+    for shared, device in ((False, GPU), (True, CPU)):
+        graph = placed_graph()
+        argument = next(node for node in graph.node if node.name == "from_cpu")
+        argument.op = "_Arg"
+        argument.ClearField("attr")
+        argument.attr["T"].type, argument.attr["index"].i = tf.int32.as_datatype_enum, 0
+        if shared:
+            next(node for node in graph.node if node.name == "cpu_reader").input[0] = "from_cpu"
+        assert rewrite(graph)["from_cpu"].device == device

@@ -80,6 +80,15 @@ def test_interleaved_shapes_replay_on_fresh_data(converted):
     assert [(r.replays, r.refusal) for r in tftrt_ops.recordings()] == [(5, None)] * len(shapes)
 
 
+def test_an_answer_can_be_the_next_input(converted):
+    """An int32 answer lies in pinned memory, which is copied later than other host memory."""
+    model, inputs = tftrt_ops.load(converted), sample(40, 40, 30001)
+    expected = network(**inputs)["inverse"]
+    for _ in range(2 * BEFORE):
+        inputs["ids"] = model(**inputs)["inverse"]
+    np.testing.assert_array_equal(inputs["ids"], expected)
+
+
 def test_only_so_many_shapes_are_recorded(converted):
     fast, plain = tftrt_ops.load(converted), tftrt_ops.load(converted, fast_calls=False)
     for count in range(1, 11):

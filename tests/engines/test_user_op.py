@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -35,8 +36,9 @@ from tftrt_ops.conversion import engines
 model = tftrt_ops.load("converted", rebuild=False, strict=True)
 before = tftrt_ops.plugin_runs()["MyOp"]
 with engines.fallback_forbidden():
-    y = model(-np.load("x.npy"))["output_0"].numpy()
-print(json.dumps({"y": y.tolist(), "runs": tftrt_ops.plugin_runs()["MyOp"] - before}))
+    y = [model(-np.load("x.npy"))["output_0"].numpy() for _ in range(10)][-1]
+runs, (recording,) = tftrt_ops.plugin_runs()["MyOp"] - before, tftrt_ops.recordings()
+print(json.dumps({"y": y.tolist(), "runs": runs, **vars(recording)}))
 """
 
 
@@ -56,10 +58,25 @@ def build(project):
     return source
 
 
-def test_the_plugin_runs_after_a_reload_in_a_new_process(tmp_path):
+# A replay would read this variable after it is gone.
+COPY_FROM_THE_STACK = """
+  const float first = 0;
+  TFTRT_TRY(CopyOnGpu(gpu, args.out[0].data, &first, sizeof first));
+"""
+
+
+@pytest.mark.parametrize("replayable", [True, False])
+def test_the_plugin_runs_after_a_reload_in_a_new_process(tmp_path, replayable):
     if not (shutil.which("cmake") and (shutil.which("nvcc") or os.environ.get("CUDACXX"))):
         pytest.skip("needs cmake and nvcc")
     scaffold.write_project(tmp_path / "project", "MyOp")
+    if not replayable:
+        source = tmp_path / "project/cc/my_op.cu"
+        text, edits = re.subn(
+            r"Run\(.*Gpu& gpu.*{", lambda m: m[0] + COPY_FROM_THE_STACK, source.read_text()
+        )
+        assert edits == 1
+        source.write_text(text)
     folder = build(tmp_path / "project")
     x = np.random.default_rng(0).normal(0, 2, (5, 300)).astype(np.float32)
     np.save(folder / "x.npy", x)
@@ -69,5 +86,8 @@ def test_the_plugin_runs_after_a_reload_in_a_new_process(tmp_path):
     assert list(checked["ran"]) == ["cpu", "gpu", "plugin", "reloaded"], checked["skipped"]
 
     reloaded = json.loads(run(folder, sys.executable, "-c", RELOAD).splitlines()[-1])
-    assert reloaded["runs"] == 1
+    assert reloaded["runs"] == 10
+    assert (reloaded["replays"], reloaded["refusal"]) == (
+        (2, None) if replayable else (0, "it copies to or from pageable host memory")
+    )
     np.testing.assert_allclose(reloaded["y"], 3 * np.tanh(-2 * x / 3) + 1, atol=1e-5)
