@@ -13,8 +13,8 @@ constexpr int kMostRecordings = 8, kMostFailures = 8;  // For one engine.
 constexpr size_t kMostShapesCounted = 256;             // For one engine.
 constexpr int64_t kDefaultBudgetMiB = 2048;
 constexpr size_t kMostStagedBytes = 32 << 20;  // Copying more costs what a replay saves.
-// TensorRT makes cuBLAS and cuDNN handles for each copy of an engine, outside TensorFlow's memory.
-// These are what they take on an H200, and what is left for others to make theirs.
+// TensorRT makes cuBLAS and cuDNN handles for each copy of an engine with plugins, outside
+// TensorFlow's memory. These are what they take on an H200, and what is left for others' handles.
 constexpr size_t kHandleBytes = 128 << 20, kSpareBytes = 512 << 20;
 
 std::atomic<size_t> reserved_by_all{0};
@@ -182,7 +182,8 @@ Status Recordings::Record(Entry& entry, OpKernelContext& context) {
   for (int i = 0; i < context.num_inputs(); ++i) shapes.push_back(context.input(i).shape());
   const int profile = cache_.profiles_.GetProfileNumber(shapes);
   if (profile < 0) return Unsupported("the engine does not cover these shapes");
-  if (FreeDeviceBytes() < kHandleBytes + kSpareBytes) {
+  const size_t free_before = FreeDeviceBytes();
+  if (free_before < kHandleBytes + kSpareBytes) {
     return Unsupported("too little of the GPU is free outside TensorFlow. ",
                        "Set TF_FORCE_GPU_ALLOW_GROWTH=true");
   }
@@ -211,7 +212,10 @@ Status Recordings::Record(Entry& entry, OpKernelContext& context) {
       recording->Record(stream_, InputsOf(context), (scratch_ ? scratch_ : first_scratch).get()));
   if (!scratch_) scratch_ = std::move(first_scratch);
   entry.recording = std::move(recording);
-  reservation_.bytes += std::exchange(reservation.bytes, 0);
+  // What the handles did not take stays in `reservation`, which gives it back.
+  const size_t unused =
+      kHandleBytes - std::clamp<int64_t>(free_before - FreeDeviceBytes(), 0, kHandleBytes);
+  reservation_.bytes += std::exchange(reservation.bytes, unused) - unused;
   ++recorded_;
   return Ok();
 }

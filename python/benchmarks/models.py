@@ -6,6 +6,7 @@ python -m benchmarks.models time DIR [--json FILE]
 
 import argparse
 import dataclasses
+import gc
 import itertools
 import json
 from pathlib import Path
@@ -91,6 +92,7 @@ def main() -> None:
     else:
         results = {}
         for name in args.only:
+            gc.collect()  # Frees the last model, and its recordings.
             result, details = time_one(args.folder / name, args.repeats)
             print(f"\n{name}: {result}", flush=True)
             results[name] = {**result.to_dict(), **details}

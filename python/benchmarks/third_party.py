@@ -7,6 +7,7 @@ python -m benchmarks.third_party measure DIR --json results.json     # needs onl
 import argparse
 import collections
 import dataclasses
+import gc
 import json
 import os
 from pathlib import Path
@@ -85,6 +86,7 @@ def main() -> None:
         parser.error(f"--repeats must be at least 1, got {arguments.repeats}")
     results = {}
     for name in [arguments.only] if arguments.only else names:
+        gc.collect()  # Frees the last model, and its recordings.
         results[name] = measure(arguments.folder / name, arguments.precision, arguments.repeats)
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")
