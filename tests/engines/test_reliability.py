@@ -137,8 +137,18 @@ def growth_over_fifty_loads(model, **options):
     return np.subtract(used[1], used[0])
 
 
+def growth_over_cudnn_handles(count):
+    cudnn, handle = ctypes.CDLL("libcudnn.so.8"), ctypes.c_void_p()
+    before = memory_in_use()[0]
+    for _ in range(count):
+        assert cudnn.cudnnCreate(ctypes.byref(handle)) == cudnn.cudnnDestroy(handle) == 0
+    return memory_in_use()[0] - before
+
+
 def test_fifty_loads_leak_nothing_of_ours(converted, tmp_path):
-    """TF-TRT's kernel never releases its segment's function. The control shows what that costs."""
+    """Two leaks are not ours, and are measured apart. TF-TRT leaks for any engine. cuDNN leaks for
+    each handle, and TensorRT makes one for each engine and context that hold a plugin: here two
+    for TF-TRT and two for the recording."""
 
     def stock_ops(x):
         y = tf.nn.relu(x * 2 - 1) + 0.25
@@ -148,9 +158,12 @@ def test_fifty_loads_leak_nothing_of_ours(converted, tmp_path):
     tftrt_ops.convert(models.save(tmp_path / "a", stock_ops, x=[None, 4]), tmp_path / "b", inputs)
     control = growth_over_fifty_loads(tmp_path / "b", fast_calls=False)
     host, device, plugins = growth_over_fifty_loads(converted, fast_calls=True)
-    print(f"over 50 loads: host {host:+} bytes against {control[0]:+}, device {device:+} bytes")
+    cudnn = growth_over_cudnn_handles(50 * 4)
+    print(
+        f"over 50 loads: host {host:+}, TF-TRT {control[0]:+}, cuDNN {cudnn:+}, device {device:+}"
+    )
     assert device <= 0 and plugins == 0 and not tftrt_ops.recordings()
-    assert host - control[0] < 50 * 2**15
+    assert host - control[0] - cudnn < 50 * 2**14
 
 
 def test_eight_threads_share_two_models(converted, tmp_path):
