@@ -23,7 +23,7 @@ _PLAN_FIELD = 2
 
 @contextlib.contextmanager
 def environment(name: str, value: str) -> Iterator[None]:
-    """Sets one of TF-TRT's switches, for the whole process, while this is open."""
+    """Sets an environment variable, for the whole process, while this is open."""
     before = os.environ.get(name)
     os.environ[name] = value
     try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import os
 import re
 import shutil
 import tempfile
@@ -47,20 +46,6 @@ class Server:
         while not stop.wait(0.5):
             if not self._triton.is_alive() and not stop.is_set():
                 raise RuntimeError("Triton has stopped")
-
-
-@contextlib.contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def _bind(triton: Any, endpoint: "Endpoint", settings: Settings, workspace: Path) -> None:
@@ -114,6 +99,7 @@ def serve(
     triton_setup.require_triton()
     from pytriton.triton import Triton, TritonConfig, TritonLifecyclePolicy
 
+    from tftrt_ops.conversion import engines
     from tftrt_ops.serving import endpoint
 
     progress("Warming up")
@@ -133,6 +119,8 @@ def serve(
         with Triton(config=config, workspace=workspace, triton_lifecycle_policy=policy) as triton:
             for each in endpoints:
                 _bind(triton, each, settings, workspace)
-            with _environment(triton_setup.backend_environment(Path(folder))):
+            with contextlib.ExitStack() as variables:
+                for name, value in triton_setup.backend_environment(Path(folder)).items():
+                    variables.enter_context(engines.environment(name, value))
                 _start(triton, settings)
             yield Server(settings, endpoints, notes, triton)
