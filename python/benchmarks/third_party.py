@@ -84,12 +84,15 @@ def main() -> None:
         parser.error(f"no model is named {arguments.only}; there are: {', '.join(names)}")
     if arguments.repeats < 1:
         parser.error(f"--repeats must be at least 1, got {arguments.repeats}")
+    from tftrt_ops.conversion import engines
+
     results = {}
-    for name in [arguments.only] if arguments.only else names:
-        gc.collect()  # Frees the last model, and its recordings.
-        results[name] = measure(arguments.folder / name, arguments.precision, arguments.repeats)
-        if arguments.json:
-            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+    with engines.builder_held():
+        for name in [arguments.only] if arguments.only else names:
+            gc.collect()  # Frees the last model, and its recordings.
+            results[name] = measure(arguments.folder / name, arguments.precision, arguments.repeats)
+            if arguments.json:
+                arguments.json.write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":
