@@ -146,6 +146,12 @@ def test_a_fault_that_is_not_the_inputs_exits_1(run, monkeypatch, error):
     assert run("convert model out").status == 1
 
 
+def test_require_full_exits_1_with_the_summary(run):
+    done = run("convert model out --require-full --exclude Relu --json")
+    summary = json.loads(done.out)["summary"]
+    assert (done.status, summary["outside"][0]["ops"]) == (1, {"Relu": 2})
+
+
 def test_inspect(run):
     planned, stored = (json.loads(run(f"inspect {m} --json").out) for m in ("model", "converted"))
     assert planned["engine_count"] == stored["engine_count"] == 1

@@ -88,6 +88,8 @@ def test_a_report_as_data_and_as_text():
     assert Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
     assert str(report).splitlines() == [
         "1 engine, FP16, H100, TensorRT 8.6.1",
+        "In engines: 7 of 8 nodes, 87%",
+        "  outside, 1 node (TopKV2): too long",
         "",
         "Signature main",
         "  input x: float32[1..8, 4]",

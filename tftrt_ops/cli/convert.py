@@ -15,6 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _options.add_checks(parser)
     _options.add_selection(parser)
     _options.add_imports(parser)
+    parser.add_argument(
+        "--require-full", action="store_true", help="fail if any work stays outside one engine"
+    )
     parser.add_argument("--level", type=int, choices=range(6), help="TensorRT's optimization level")
     parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
     parser.add_argument(
@@ -36,6 +39,7 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         _options.read_inputs(args),
         args.precision,
         strict=args.strict,
+        require_full=args.require_full,
         overwrite=args.force,
         tolerance=args.tolerance,
         optimization_level=args.level,

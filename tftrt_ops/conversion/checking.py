@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import compare
 from tftrt_ops.model.backend import Progress
-from tftrt_ops.model.report import Report, SignatureReport
+from tftrt_ops.model.report import Report, SignatureReport, Summary
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.native.counters import EngineCalls
 from tftrt_ops.ops import registry
@@ -103,6 +104,24 @@ def _strict_failures(report: Report) -> Iterator[str]:
         yield "the model has no engine"
     else:
         yield from (f"{e.name} did not run in TensorRT" for e in report.engines if not e.ran)
+
+
+def _not_in_one_engine(key: str, signature: SignatureReport) -> Iterator[str]:
+    if len(signature.engines) > 1:
+        yield f"{key} takes {len(signature.engines)} engines"
+    for group in Summary.of([signature]).outside:
+        yield f"{key} leaves outside {group}"
+
+
+def require_full(report: Report) -> None:
+    """Raises ConversionError if a signature has work outside one engine."""
+    failures = [
+        f"require_full: {failure}."
+        for key, signature in report.signatures.items()
+        for failure in _not_in_one_engine(key, signature)
+    ]
+    if failures:
+        raise ConversionError(" ".join(failures), dataclasses.replace(report, failures=failures))
 
 
 def checked(

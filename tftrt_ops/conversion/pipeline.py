@@ -78,6 +78,8 @@ def convert(
         staged = work / "model"
         outcome = backend.write(Job(source, original, wanted, settings, progress), staged)
         report = reports.of_outcome(outcome, settings, chosen.samples, [*notes, *chosen.notes])
+        if settings.require_full:
+            checking.require_full(report)
         report, model = _reload(staged, report, source.tags)
         report = checking.checked(
             report, original, model, chosen.samples, settings.strict, progress

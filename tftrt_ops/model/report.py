@@ -1,9 +1,13 @@
 """What a conversion did, as data and as text."""
 
+import collections
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+_TENSOR_NAME = re.compile(r"\S+:\d+\b")
 
 
 @dataclasses.dataclass
@@ -58,6 +62,57 @@ class SignatureReport:
     assertions: list[Node] = dataclasses.field(default_factory=list)  # Those that were dropped.
 
 
+@dataclasses.dataclass(frozen=True)
+class Outside:
+    """The nodes that one reason keeps out of the engines."""
+
+    reason: str
+    nodes: int
+    ops: dict[str, int]  # How many of each type.
+
+    def __str__(self) -> str:
+        ops = (op if n == 1 else f"{op} x{n}" for op, n in self.ops.items())
+        return f"{_count(self.nodes, 'node')} ({_some(list(ops))}): {self.reason}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """How much of the work is in engines. Constants and identities are no work."""
+
+    nodes: int
+    in_engines: int
+    outside: list[Outside]  # The commonest reason first.
+
+    @classmethod
+    def of(cls, signatures: Iterable[SignatureReport]) -> "Summary":
+        """Identical signatures count once, and so does an engine that several share."""
+        inside: dict[str, int] = {}
+        outside: dict[str, list[Node]] = {}
+        for signature in signatures:
+            inside.update({engine.name: engine.nodes for engine in signature.engines})
+            outside[repr(([e.name for e in signature.engines], signature.outside))] = (
+                signature.outside
+            )
+        by_reason = collections.defaultdict(collections.Counter[str])
+        for node in (node for nodes in outside.values() for node in nodes):
+            by_reason[_TENSOR_NAME.sub("a tensor", node.reason)][node.op] += 1
+        groups = [
+            Outside(why, ops.total(), dict(ops.most_common())) for why, ops in by_reason.items()
+        ]
+        groups.sort(key=lambda group: -group.nodes)
+        in_engines = sum(inside.values())
+        return cls(in_engines + sum(group.nodes for group in groups), in_engines, groups)
+
+    @property
+    def share(self) -> float:
+        return self.in_engines / self.nodes if self.nodes else 0.0
+
+    def __str__(self) -> str:
+        percent = 100 * self.in_engines // max(self.nodes, 1)  # Down, so that 100 means all.
+        first = f"In engines: {self.in_engines} of {_count(self.nodes, 'node')}, {percent}%"
+        return "\n".join([first, *(f"  outside, {group}" for group in self.outside)])
+
+
 @dataclasses.dataclass
 class Report:
     precision: str
@@ -84,6 +139,10 @@ class Report:
         return [node for s in self.signatures.values() for node in s.outside]
 
     @property
+    def summary(self) -> Summary:
+        return Summary.of(self.signatures.values())
+
+    @property
     def engines_ran(self) -> bool:
         return bool(self.engines) and all(engine.ran for engine in self.engines)
 
@@ -98,7 +157,9 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that is valid JSON. Summaries over all signatures are at the top level."""
+        summary = self.summary
         data = {
+            "summary": {"share": summary.share, **dataclasses.asdict(summary)},
             "passed": self.passed,
             "engine_count": len(self.engines),
             "engines_ran": self.engines_ran,
@@ -138,6 +199,7 @@ class Report:
     def __str__(self) -> str:
         where = f"{self.gpu}, TensorRT {self.tensorrt}" if self.gpu else "no GPU"
         lines = [f"{_count(len(self.engines), 'engine')}, {self.precision}, {where}"]
+        lines.append(str(self.summary))
         for key, signature in self.signatures.items():
             lines += ["", f"Signature {key}", *(f"  {line}" for line in _describe(signature))]
         if self.notes or self.unchecked or self.failures:
@@ -165,9 +227,13 @@ def _count(n: int, noun: str) -> str:
     return f"{n} {noun}" if n == 1 else f"{n} {noun}s"
 
 
-def _names(nodes: Sequence[Node], shown: int = 3) -> str:
-    more = f" and {len(nodes) - shown} more" if len(nodes) > shown else ""
-    return ", ".join(node.name for node in nodes[:shown]) + more
+def _some(items: Sequence[str], shown: int = 3) -> str:
+    more = f" and {len(items) - shown} more" if len(items) > shown else ""
+    return ", ".join(items[:shown]) + more
+
+
+def _names(nodes: Sequence[Node]) -> str:
+    return _some([node.name for node in nodes])
 
 
 def _grouped(nodes: Iterable[Node]) -> Iterator[tuple[str, str, list[Node]]]:

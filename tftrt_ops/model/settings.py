@@ -45,6 +45,7 @@ class Settings:
     backend: str = "auto"
     tolerance: float | None = None
     strict: bool = False
+    require_full: bool = False
     overwrite: bool = False
     rewrite_stock_ops: bool = True
     save_engines: bool = True
@@ -63,6 +64,8 @@ class Settings:
         for name in ("signatures", "tags", "exclude"):
             if isinstance(lone := getattr(self, name), str):
                 object.__setattr__(self, name, (lone,))
+        if self.require_full and self.minimum_segment_size is None:
+            object.__setattr__(self, "minimum_segment_size", 1)
         for name, choices in (("precision", compare.TOLERANCES), ("backend", BACKENDS)):
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
