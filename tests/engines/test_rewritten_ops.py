@@ -47,3 +47,20 @@ def test_sizes_computed_from_shapes_stay_inside_the_engine(tmp_path):
     assert len(report.engines) == 1 and report.engines_ran
     with evidence.engines_must_run():
         model.assert_matches(converted, range(10))
+
+
+@pytest.mark.parametrize("precision", ["FP32", "FP16"])
+def test_an_empty_float16_segment_is_the_largest_half(tmp_path, precision):
+    model = stock_models.Packed(
+        {
+            op: stock_models.segments(op, stock_models.rows, np.int32, np.float16)
+            for op in ("UnsortedSegmentMin", "UnsortedSegmentMax")
+        }
+    )
+    report, converted = model.convert(tmp_path, precision=precision, strict=True)
+    model.assert_all_rewritten(report)
+    with evidence.engines_must_run():
+        model.assert_matches(converted, range(5))
+        result = converted(**model.sample(0, 8))
+    np.testing.assert_array_equal(result["UnsortedSegmentMin_out0"][-1], tf.half.max)
+    np.testing.assert_array_equal(result["UnsortedSegmentMax_out0"][-1], tf.half.min)
