@@ -1,16 +1,16 @@
-"""Draws the speed-ups over stock TF-TRT from the results of benchmarks.models.
+"""Draws the speed-ups over TensorFlow from the results of benchmarks.real_models.
 
-python -m benchmarks.plot models.json docs/speed.png
+python -m benchmarks.plot ../docs/data/models.json ../docs/speed.png
 """
 
 import argparse
 import json
+import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-STOCK = "stock TF-TRT"
-BARS = {"TensorFlow": "#9aa5b1", STOCK: "#e3a13b", "tftrt_ops": "#2670b8"}
+BARS = {"XLA": "#9aa5b1", "TF-TRT backend": "#e3a13b", "tftrt_ops": "#2670b8"}
 
 
 def main() -> None:
@@ -19,27 +19,23 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     args = parser.parse_args()
 
-    times: dict[str, dict[str, float]] = {}
     results = json.loads(args.results.read_text())
-    for name, result in results.items():
-        for row in result["rows"]:
-            leading = max(shape[0] for shape in row["shapes"].values())
-            label = f"{name.split('-')[0]}\n{leading}"
-            times.setdefault(label, {})[row["variant"]] = row["timing"]["in_graph"]
-
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for i, (variant, colour) in enumerate(BARS.items()):
-        places = [x + 0.27 * (i - 1) for x in range(len(times))]
-        gains = [row[STOCK] / row[variant] for row in times.values()]
-        axes.bar_label(
-            axes.bar(places, gains, 0.27, color=colour, label=variant), fmt="%.1f", size=8
-        )
-    axes.set_xticks(range(len(times)), list(times))
-    axes.set(xlabel="model, and its batch or number of candidates", ylabel=f"speed, {STOCK} = 1")
-    axes.set_title(f"FP16 on {result['gpu']}")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    models = results["models"]
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    for axes, size in zip(figure.subplots(2, sharex=True), ("small", "large"), strict=True):
+        for i, (variant, colour) in enumerate(BARS.items()):
+            places = [x + 0.27 * (i - 1) for x in range(len(models))]
+            gains = [
+                times["TensorFlow"][size] / times[variant][size] if variant in times else math.nan
+                for times in models.values()
+            ]
+            bars = axes.bar(places, gains, 0.27, color=colour, label=variant)
+            axes.bar_label(bars, fmt="%.1f", size=7)
+        axes.set_ylabel(f"{size} input")
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xticks(range(len(models)), list(models), size=8)
+    figure.axes[0].legend(frameon=False, ncols=len(BARS), loc="lower right", bbox_to_anchor=(1, 1))
+    figure.axes[0].set_title(f"Speed, with TensorFlow as 1, on {results['gpu']}", loc="left")
     figure.savefig(args.picture, dpi=100)
 
 
