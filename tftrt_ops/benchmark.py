@@ -1,4 +1,4 @@
-"""Compares a model's speed unconverted, under stock TF-TRT and with the plugins."""
+"""Compares a model's speed in TensorFlow, under XLA, under stock TF-TRT and with each backend."""
 
 import contextlib
 import dataclasses
@@ -11,16 +11,18 @@ import tensorflow as tf
 
 from tftrt_ops import timing
 from tftrt_ops.conversion import checking, choice, originals, pipeline
-from tftrt_ops.errors import InputError
+from tftrt_ops.errors import ConversionError, InputError
 from tftrt_ops.model import files, samples, signatures, stored
 from tftrt_ops.model.backend import Progress, silent
 from tftrt_ops.model.report import Report
+from tftrt_ops.model.settings import Settings
 from tftrt_ops.native import op_library
 from tftrt_ops.ops import registry
 from tftrt_ops.runtime import backends, evidence, loading
 from tftrt_ops.runtime.model import LoadedSignature
 
 TENSORFLOW, XLA, STOCK, OURS = "TensorFlow", "XLA", "stock TF-TRT", "tftrt_ops"
+BACKENDS = {"tftrt": "TF-TRT backend", "direct": "direct backend"}  # The chosen one is OURS.
 
 
 @dataclasses.dataclass
@@ -111,6 +113,17 @@ def under_xla(function: Any, given: Sequence[samples.Sample]) -> Any:
     return compiled
 
 
+def _converters(backend: str) -> dict[str, Callable[..., Report]]:
+    """The chosen backend comes last."""
+    chosen = choice.choose_backend(Settings(backend=backend))[0].backend
+    converters: dict[str, Callable[..., Report]] = {}
+    if op_library.has_tftrt():
+        converters[STOCK] = convert_without_plugins
+        for other in BACKENDS.keys() - {chosen}:
+            converters[BACKENDS[other]] = functools.partial(pipeline.convert, backend=other)
+    return {**converters, OURS: functools.partial(pipeline.convert, backend=chosen)}
+
+
 def benchmark(
     saved_model_dir: files.PathLike,
     inputs: Any = None,
@@ -119,7 +132,7 @@ def benchmark(
     backend: str = "auto",
     signature: str | None = None,
     repeats: int = 200,
-    xla: bool = False,
+    xla: bool = True,
     progress: Progress = silent,
 ) -> Benchmark:
     if repeats < 1:
@@ -141,15 +154,17 @@ def benchmark(
             variants[XLA] = (under_xla(function, given), None)
         except ValueError as error:
             notes.append(str(error))
-    converters: dict[str, Callable[..., Report]] = {
-        **({STOCK: convert_without_plugins} if op_library.has_tftrt() else {}),
-        OURS: functools.partial(pipeline.convert, backend=backend),
-    }
     with files.scratch() as work, builder_held():
-        for variant, convert in converters.items():
+        for variant, convert in _converters(backend).items():
             progress(f"Converting with {variant}")
-            report = convert(source, work / variant, inputs or given, precision)
-            variants[variant] = (loading.load(work / variant).signatures[key], report)
+            try:
+                report = convert(source, work / variant, inputs or given, precision)
+            except (ConversionError, InputError) as error:
+                if variant == OURS:
+                    raise
+                notes.append(f"{variant} did not convert this model: {error}")
+            else:
+                variants[variant] = (loading.load(work / variant).signatures[key], report)
         progress("Timing")
         rows = list(time_variants(variants, key, given, repeats))
     return Benchmark(

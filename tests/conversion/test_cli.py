@@ -173,10 +173,11 @@ def test_verify(run):
 
 
 def test_benchmark(run):
-    done = run("benchmark model --inputs small.npz --repeats 2 --xla --json")
+    done = run("benchmark model --inputs small.npz --repeats 2 --json")
     assert done.status == 0, done.err
     rows = {row["variant"]: row for row in json.loads(done.out)["rows"]}
-    others = {"XLA": 0, "stock TF-TRT": 2} if HAS_TFTRT else {}  # XLA lacks our ops there.
+    # Without TF-TRT, XLA lacks our ops too.
+    others = {"XLA": 0, "stock TF-TRT": 2, "TF-TRT backend": 1} if HAS_TFTRT else {}
     engines = [(variant, row["engines"]) for variant, row in rows.items()]
     assert engines == list({"TensorFlow": 0, **others, "tftrt_ops": 1}.items())
     assert all(row["shapes"] == {"x": [2, 4]} for row in rows.values())

@@ -1,4 +1,4 @@
-"""Time a model unconverted, under stock TF-TRT and with the plugins."""
+"""Time a model in TensorFlow, under XLA, under stock TF-TRT and with each backend."""
 
 import argparse
 
@@ -14,7 +14,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _options.add_imports(parser)
     parser.add_argument("--signature", help="the signature to time, if not the default one")
     parser.add_argument("--repeats", type=int, default=200, help="timed calls for each sample")
-    parser.add_argument("--xla", action="store_true", help="also time the model under XLA")
+    parser.add_argument(
+        "--xla", action=argparse.BooleanOptionalAction, default=True, help="time it under XLA too"
+    )
 
 
 def run(args: argparse.Namespace, progress: Progress) -> Result:
