@@ -1,17 +1,21 @@
-"""Times whole models from other libraries, in TensorFlow, under XLA and converted.
+"""Times whole models from other libraries: in TensorFlow, under XLA, and converted each way.
 
-    python -m benchmarks.real_models convert MODELS OUT [NAME...] [--backend NAME] [--level N]
-    python -m benchmarks.real_models time MODELS OUT [NAME...] [--tftrt OUT] [--json FILE]
+    python -m benchmarks.real_models convert MODELS OUT [NAME...] [--backend WAY] [--level N]
+    python -m benchmarks.real_models time MODELS OUT [NAME...] [--json FILE]
 
+A WAY is direct, tftrt, or onnx for tf2onnx with TensorRT. `time` takes those that are in OUT.
 MODELS holds each SavedModel as NAME, with NAME.small.npz and NAME.large.npz beside it. Answers are
 checked on cuts of the large sample, or on NAME.unseen*.npz where a cut is no valid input. Time
 nothing while a build runs.
 """
 
 import argparse
+import collections
 import contextlib
+import functools
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +25,13 @@ import tensorflow as tf
 import tftrt_ops
 from tftrt_ops import benchmark, timing
 from tftrt_ops.model import compare
+from tftrt_ops.model.samples import Sample
 from tftrt_ops.native import host
 from tftrt_ops.runtime import evidence
 
 KEY = "serving_default"
 REPEATS = 100
-TFTRT, NOT_REPLAYED = "TF-TRT backend", "not replayed"
+ONNX, NOT_REPLAYED, IN_A_LOOP = "ONNX route", "not replayed", "in a graph loop"
 
 
 def samples(models: Path, name: str) -> list[dict[str, Any]]:
@@ -49,56 +54,79 @@ def unseen(models: Path, name: str) -> list[dict[str, Any]]:
     return given or [between(small, large, share) for share in (0.3, 0.7)]
 
 
-def convert(models: Path, out: Path, name: str, **options: Any) -> str:
-    start = time.monotonic()
-    report = tftrt_ops.convert(
-        models / name, out / name, samples(models, name), "FP16", overwrite=True, **options
-    )
-    return (
-        f"{name}: {len(report.engines)} engines, {len(report.outside)} nodes outside, "
-        f"{time.monotonic() - start:.0f} s"
-    )
+def convert(models: Path, out: Path, name: str, way: str, level: int | None) -> str:
+    start, (small, large) = time.monotonic(), samples(models, name)
+    source, target = models / name, out / way / name
+    if way == "onnx":
+        from benchmarks import onnx_route
+
+        onnx_route.build(source, target, small, large, level)
+        made = "1 engine"
+    else:
+        options = {"backend": way, "optimization_level": level, "overwrite": True}
+        report = tftrt_ops.convert(source, target, [small, large], "FP16", **options)
+        made = f"{len(report.engines)} engines, {len(report.outside)} nodes outside"
+    return f"{name}, {way}: {made}, {time.monotonic() - start:.0f} s"
+
+
+def from_python(function: Any, sample: Sample) -> float:
+    return float(np.median(timing.time_calls(function, sample, REPEATS)))
 
 
 class Contest:
     """One model's variants, compiled, and checked against the original."""
 
-    def __init__(self, models: Path, out: Path, name: str, tftrt: Path | None = None) -> None:
+    def __init__(self, models: Path, out: Path, name: str) -> None:
         self._given = [tf.nest.map_structure(tf.constant, x) for x in samples(models, name)]
         original = tftrt_ops.load(models / name).signatures[KEY]
         self._answers = [(x, original(**x)) for x in unseen(models, name)]
-        self._variants = {benchmark.TENSORFLOW: original}
-        with contextlib.suppress(ValueError):  # XLA does not compile every model.
-            self._variants[benchmark.XLA] = benchmark.under_xla(original.function, self._given)
-        self._converted: dict[str, dict[str, float]] = {}
-        if tftrt and (tftrt / name).exists():
-            self._enter(TFTRT, tftrt / name)
-        self._enter(NOT_REPLAYED, out / name, fast_calls=False)
-        self._enter(benchmark.OURS, out / name)
+        self._timers: dict[str, Callable[[Sample], float]] = {}
+        self._about: dict[str, dict[str, float]] = collections.defaultdict(dict)
+
+        self._timers[benchmark.TENSORFLOW] = functools.partial(from_python, original)
         for sample in self._given:
             original(**sample)  # TensorFlow tunes its convolutions at the first call.
+        with contextlib.suppress(ValueError):  # XLA does not compile every model.
+            compiled = benchmark.under_xla(original.function, self._given)
+            self._timers[benchmark.XLA] = functools.partial(from_python, compiled)
+        if (plan := out / "onnx" / name).exists():
+            from benchmarks import bare
 
-    def _enter(self, variant: str, folder: Path, **options: Any) -> None:
+            engine = bare.Engine(plan.read_bytes())
+            self._check(ONNX, engine.run)
+            self._timers[ONNX] = engine.microseconds
+        if (folder := out / "tftrt" / name).exists():
+            self._load(benchmark.BACKENDS["tftrt"], folder)
+        self._load(NOT_REPLAYED, out / "direct" / name, fast_calls=False)
+        ours = self._load(benchmark.OURS, out / "direct" / name)
+        self._timers[IN_A_LOOP] = functools.partial(timing.time_in_graph, ours)
+
+    def _check(self, variant: str, answer: Callable[[Sample], Any]) -> None:
+        error = max(
+            compare.difference(expected, answer(inputs)[output])[1]
+            for inputs, outputs in self._answers
+            for output, expected in outputs.items()
+        )
+        self._about[variant]["error"] = error
+        if variant != ONNX:  # A peer's error is only reported.
+            assert error <= compare.TOLERANCES["FP16"], f"{variant} has an error of {error}"
+
+    def _load(self, variant: str, folder: Path, **options: Any) -> Any:
         model = tftrt_ops.load(folder, rebuild=False, strict=True, **options)
         with evidence.engines_must_run(model.engine_names):
-            error = max(
-                compare.difference(expected, model(**inputs)[output])[1]
-                for inputs, outputs in self._answers
-                for output, expected in outputs.items()
-            )
-        assert error <= compare.TOLERANCES["FP16"], f"{folder} has an error of {error}"
-        self._variants[variant] = model.signatures[KEY]
-        self._converted[variant] = {"engines": len(model.engine_names), "error": error}
+            self._check(variant, lambda inputs: model(**inputs))
+        self._about[variant]["engines"] = len(model.engine_names)
+        self._timers[variant] = functools.partial(from_python, model.signatures[KEY])
+        return model.signatures[KEY]
 
-    def run(self) -> dict[str, dict[str, Any]]:
-        """For each variant, the median microseconds of a call with each sample."""
+    def run(self) -> dict[str, dict[str, float]]:
+        """For each variant, the microseconds of a call with each sample."""
         results = {}
+        resident = [tf.nest.map_structure(tf.identity, sample) for sample in self._given]
         with evidence.engines_must_run():
-            for variant, function in self._variants.items():
-                calls = (timing.time_calls(function, x, REPEATS) for x in self._given)
-                small, large = (round(np.median(times)) for times in calls)
-                about = self._converted.get(variant, {})
-                results[variant] = {"small": small, "large": large, **about}
+            for variant, timer in self._timers.items():
+                small, large = (round(timer(sample)) for sample in resident)
+                results[variant] = {"small": small, "large": large, **self._about[variant]}
         return results
 
 
@@ -113,21 +141,19 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--backend", choices=("direct", "tftrt", "onnx"), default="direct")
     parser.add_argument("--level", type=int)
-    parser.add_argument("--tftrt", type=Path, help="the OUT of convert --backend tftrt")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     names = args.names or sorted(path.name for path in args.models.iterdir() if path.is_dir())
     if args.step == "convert":
-        options = {"backend": args.backend, "optimization_level": args.level}
         with benchmark.builder_held():
             for name in names:
-                print(convert(args.models, args.out, name, **options), flush=True)
+                print(convert(args.models, args.out, name, args.backend, args.level), flush=True)
         return
     results = {}
     for name in names:
-        results[name] = Contest(args.models, args.out, name, args.tftrt).run()
+        results[name] = Contest(args.models, args.out, name).run()
         print(name, results[name], flush=True)
         if args.json:
             save(results, args.json)

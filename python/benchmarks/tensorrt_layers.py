@@ -1,31 +1,16 @@
 """Builds and times an engine that holds one of TensorRT's own layers."""
 
-import ctypes
-import functools
-import time
 from typing import Any
 
 import numpy as np
 import tensorrt as trt
 
+from benchmarks import bare
 from benchmarks.workloads import Workload
 
 # TensorRT 8.6 has no scatter with a reduction and no unique, and 8.6.0 cannot deserialize an engine
 # whose output is its NonZero layer's.
 OPS = ("TftrtIncrement", "TftrtPool2D", "TftrtDynamicStridedSlice")
-_CALLS = 40
-
-
-@functools.cache
-def _tools() -> tuple[Any, Any, Any]:
-    logger = trt.Logger(trt.Logger.ERROR)
-    return logger, trt.Builder(logger), trt.Runtime(logger)
-
-
-def _cuda(name: str, *args: Any) -> None:
-    wide = (ctypes.c_uint64(a) if isinstance(a, int) else a for a in args)
-    if error := getattr(ctypes.CDLL("libcuda.so.1"), name)(*wide):
-        raise RuntimeError(f"{name} gave CUDA error {error}")
 
 
 def _add_layer(network: Any, work: Workload, x: Any, constant: Any) -> Any:
@@ -51,39 +36,12 @@ def _add_layer(network: Any, work: Workload, x: Any, constant: Any) -> Any:
 
 def measure(work: Workload, x: Any) -> tuple[Any, float]:
     """The layer's result, and its microseconds a call."""
-    _, builder, runtime = _tools()
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
+    network = bare.new_network()
     source = network.add_input("x", trt.float32, x.shape)
     constant = np.array([work.attrs.get("inc", 0)], np.float32)
     output = _add_layer(network, work, source, constant).get_output(0)
     output.name = "y"
     network.mark_output(output)
-    engine = runtime.deserialize_cuda_engine(
-        builder.build_serialized_network(network, builder.create_builder_config())
-    )
-    context = engine.create_execution_context()
-
-    primary, stream = ctypes.c_void_p(), ctypes.c_void_p()
-    _cuda("cuDevicePrimaryCtxRetain", ctypes.byref(primary), 0)
-    _cuda("cuCtxSetCurrent", primary)
-    _cuda("cuStreamCreate", ctypes.byref(stream), 1)
-    buffers = {name: ctypes.c_uint64() for name in "xy"}
-    for name, size in (("x", x.nbytes), ("y", context.get_max_output_size("y"))):
-        _cuda("cuMemAlloc_v2", ctypes.byref(buffers[name]), size)
-        context.set_tensor_address(name, buffers[name].value)
-    _cuda("cuMemcpyHtoD_v2", buffers["x"], x.ctypes.data, x.nbytes)
-
-    def batch() -> float:
-        start = time.perf_counter()
-        for _ in range(_CALLS):
-            assert context.execute_async_v3(stream.value)
-        _cuda("cuStreamSynchronize", stream)
-        return (time.perf_counter() - start) * 1e6 / _CALLS
-
-    _cuda("cuCtxSynchronize")
-    microseconds = float(np.median([batch() for _ in range(7)]))
-    result = np.empty(tuple(context.get_tensor_shape("y")), np.float32)
-    _cuda("cuMemcpyDtoH_v2", result.ctypes.data, buffers["y"], result.nbytes)
-    for buffer in buffers.values():
-        _cuda("cuMemFree_v2", buffer)
-    return result, microseconds
+    config = bare.builder().create_builder_config()
+    engine = bare.Engine(bare.builder().build_serialized_network(network, config))
+    return engine.run({"x": x})["y"], engine.microseconds({"x": x})
