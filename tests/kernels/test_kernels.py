@@ -1,48 +1,13 @@
-"""The kernels against NumPy, with no TensorFlow. These are the tests to run under a sanitizer.
-
-TFTRT_OPS_SANITIZER=N keeps every Nth problem and leaves device memory uninitialized.
-"""
+"""The kernels against NumPy, with no TensorFlow. These are the tests to run under a sanitizer."""
 
 import itertools
-import math
-import os
 
 import numpy as np
 import pytest
-from support import memory, problems, reference
+from support import problems, reference
+from support.kernel_calls import UNALIGNED, describe, run, some
 
 from tftrt_ops.kernels import Kernel
-
-SANITIZER = int(os.environ.get("TFTRT_OPS_SANITIZER", 0))
-UNALIGNED = pytest.mark.parametrize("unaligned", [False, True], ids=["aligned", "unaligned"])
-
-
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-def buffer(request):
-    return memory.DeviceBuffer if request.param == "gpu" else memory.HostBuffer
-
-
-def describe(inputs):
-    return [(x.dtype.name, x.shape) for x in inputs]
-
-
-def run(buffer, op, inputs, attrs, unaligned=False, deterministic=False):
-    """Returns a reader for each output: `read()` gives all of it, and `read(shape)` its start."""
-    kernel = Kernel(problems.OPS.get(op, op), describe(inputs), attrs, deterministic)
-    tensors = [(np.dtype(d), shape) for d, shape in describe(inputs) + kernel.outputs]
-    held = [buffer(math.prod(s) * d.itemsize, d.itemsize * unaligned) for d, s in tensors]
-    workspace = buffer(kernel.workspace_bytes if buffer.on_gpu else 0, unaligned)
-    for place, array in zip(held, inputs, strict=False):
-        place.write(array)
-    if not SANITIZER:
-        for place in [*held[len(inputs) :], workspace]:
-            place.poison()
-    kernel.bind([place.address for place in held], buffer.on_gpu, workspace.address)()
-    held[0].read(np.uint8, [0])  # Waits for the kernel, while the workspace is alive.
-    return [
-        lambda shape=full, place=place, dtype=dtype: place.read(dtype, shape)
-        for place, (dtype, full) in list(zip(held, tensors, strict=True))[len(inputs) :]
-    ]
 
 
 def check(buffer, op, inputs, attrs, **options):
@@ -55,10 +20,6 @@ def check(buffer, op, inputs, attrs, **options):
         outputs, expected if isinstance(expected, tuple) else [expected], strict=False
     ):
         problems.assert_same(read(np.shape(wanted)), wanted, attrs, label)
-
-
-def some(generated):
-    return itertools.islice(generated, 0, None, SANITIZER or 1)
 
 
 @UNALIGNED

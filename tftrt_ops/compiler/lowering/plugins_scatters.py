@@ -76,7 +76,7 @@ def tensor_scatter(g: Builder, node: Node) -> list[Value]:
     return add_plugin(g, plugin, [data, at, signed_updates(g, node)])
 
 
-def _shape_carrier(g: Builder, sizes: Sequence[Dim], at: Tensor) -> tuple[Data, list[int]]:
+def shape_carrier(g: Builder, sizes: Sequence[Dim], at: Tensor) -> tuple[Data, list[int]]:
     """A tensor whose shape has the sizes, and the axis for each."""
     if all(size in at.shape for size in sizes):
         return at, [at.shape.index(size) for size in sizes]
@@ -93,7 +93,7 @@ def _reduce_rows(
     require_data(g, data)
     is_empty = any(isinstance(size, int) and size <= 0 for size in leading)
     g.require(not is_empty, "its output is empty, so an engine has nothing to do")
-    like, axes = _shape_carrier(g, [size for size in leading if not isinstance(size, int)], at)
+    like, axes = shape_carrier(g, [size for size in leading if not isinstance(size, int)], at)
     plugin = defined.make_node(
         "TftrtSegmentReduce",
         T=data.dtype,
