@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tftrt_ops.compiler.saved import plain
 from tftrt_ops.errors import InputError
-from tftrt_ops.model import compare, samples, signatures
+from tftrt_ops.model import samples, signatures
 from tftrt_ops.model.report import Range
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.model.stored import StoredModel
@@ -39,15 +39,6 @@ def load(source: StoredModel) -> Any:
     return loaded
 
 
-def _require_accepted(key: str, function: Any, given: list[Sample]) -> None:
-    for number, sample in enumerate(given, start=1):
-        try:
-            function(**sample)
-        except tf.errors.InvalidArgumentError as error:
-            cause = compare.cause_of(error)
-            raise InputError(f"The original {key} rejects sample {number}: {cause}") from None
-
-
 def choose_samples(
     loaded: Any, inputs: Any, built_for: Mapping[str, Mapping[str, Range]] | None = None
 ) -> Chosen:
@@ -59,7 +50,9 @@ def choose_samples(
             assigned[key] = []
             notes.append(f"{key} uses variables that change, so it is not converted or compared.")
         elif assigned[key]:
-            _require_accepted(key, function, assigned[key])
+            samples.require_accepted(
+                f"The original {key}", function, assigned[key], tf.errors.InvalidArgumentError
+            )
         else:
             assigned[key] = samples.make_up(function, (built_for or {}).get(key, {}))
             notes.append(

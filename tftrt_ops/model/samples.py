@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tftrt_ops.errors import InputError
+from tftrt_ops.model import compare
 from tftrt_ops.model.report import Range
 
 Sample = dict[str, tf.Tensor]
@@ -85,6 +86,17 @@ def assign(inputs: Any, signatures: Mapping[str, Any]) -> dict[str, list[Sample]
                     f"The samples give input {name} of {key} the ranks {ranks}. Use one rank."
                 )
     return assigned
+
+
+def require_accepted(
+    name: str, function: Any, given: Iterable[Sample], rejection: type[Exception]
+) -> None:
+    """Runs each sample. TensorFlow's errors of the type `rejection` are that sample's fault."""
+    for number, sample in enumerate(given, start=1):
+        try:
+            function(**sample)
+        except rejection as error:
+            raise InputError(f"{name} rejects sample {number}: {compare.cause_of(error)}") from None
 
 
 def _example_shapes(specs: Specs, built_for: Mapping[str, Range]) -> list[dict[str, list[int]]]:

@@ -128,12 +128,7 @@ def _warm_up(
 ) -> None:
     """Runs the signature, and turns batching on if it proves safe."""
     signature, covered = model.signatures[key], _covered(model, key)
-    for number, sample in enumerate(given, start=1):
-        try:
-            signature(**sample)
-        except tf.errors.OpError as error:
-            cause = compare.cause_of(error)
-            raise InputError(f"{key} rejects sample {number}: {cause}") from None
+    samples.require_accepted(key, signature, given, tf.errors.OpError)
     endpoint.warm = bool(given or samples.make_up(signature.function, covered or {}))
     if limit == 0:
         endpoint.batching = "--max-batch is 0"
