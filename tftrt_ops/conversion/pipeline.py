@@ -38,7 +38,8 @@ def _reload(staged: Path, report: Report, tags: Collection[str]) -> tuple[Report
     manifest.write(staged, report, tags)
     try:
         written = stored.read(staged)
-        return reports.with_saved_engines(report, written), loading.load_stored(written)
+        model = loading.load_stored(written, just_written=True)
+        return reports.with_saved_engines(report, written), model
     except (LoadError, InputError) as error:
         raise ConversionError(f"The converted model does not load. {error}", report) from error
 
@@ -86,7 +87,7 @@ def convert(
         )
         if not report.passed:
             raise ConversionError(" ".join(report.failures), report)
-        manifest.write(staged, report, source.tags)
+        manifest.replace_report(staged, report)
         publishing.publish(staged, output, settings.overwrite)
     return report
 

@@ -51,6 +51,15 @@ def write(
         "tags": sorted(tags),
         "sha256": checksums.compute(model),
     }
+    _store(model, data)
+
+
+def replace_report(model: Path, report: Report) -> None:
+    """Keeps the checksums, which take long for large weights."""
+    _store(model, {**json.loads((model / PATH).read_bytes()), "report": report.to_dict()})
+
+
+def _store(model: Path, data: dict[str, Any]) -> None:
     (model / PATH).parent.mkdir(exist_ok=True)
     (model / PATH).write_text(json.dumps(data, indent=1) + "\n")
 

@@ -38,12 +38,18 @@ def _restore_mappings(model: StoredModel) -> None:
 
 
 def load_stored(
-    model: StoredModel, rebuild: bool = True, strict: bool = False, fast_calls: bool | None = None
+    model: StoredModel,
+    rebuild: bool = True,
+    strict: bool = False,
+    fast_calls: bool | None = None,
+    just_written: bool = False,
 ) -> Model:
+    """The checksums of a model that was `just_written` are not computed a second time."""
     name = model.backend
     backend = backends.get(name) if name else None
     model.require_ops()
-    require_whole(model)
+    if not just_written:
+        require_whole(model)
     if backend is None:
         return Model(Opened(model.load()), model.report, strict)
     if strict and host.gpu_name() is None:
