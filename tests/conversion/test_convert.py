@@ -174,7 +174,7 @@ def test_every_signature_asset_and_table_is_kept(tmp_path):
         assert loaded.signatures["motto"]()["text"] == b"stay inside"
 
 
-def test_stateful_signatures_keep_working(tmp_path):
+def test_stateful_signatures_keep_working(backend, tmp_path):
     module = tf.Module()
     module.total = tf.Variable(10.0)
     signatures = {
@@ -183,8 +183,10 @@ def test_stateful_signatures_keep_working(tmp_path):
         "read": traced(lambda: {"next": tftrt_ops.increment(module.total)}),
     }
     report = convert_module(tmp_path, module, signatures, [*SAMPLES, {"n": 5.0}])
-    assert [key for key, signature in report.signatures.items() if signature.engines] == [KEY]
-    assert sum("variables that change" in note for note in report.notes) == 2
+    converted = {key for key, signature in report.signatures.items() if signature.engines}
+    assert converted == ({KEY, "read"} if backend == "direct" else {KEY})
+    refusals = sum("variables that change" in n and "default backend" in n for n in report.notes)
+    assert refusals == (0 if backend == "direct" else 2)
     loaded = tftrt_ops.load(tmp_path / "converted")
     assert [loaded.signatures["add"](n=2.0)["total"] for _ in range(2)] == [12, 14]
     assert loaded.signatures["read"]()["next"] == 15

@@ -13,6 +13,7 @@ from tftrt_ops.compiler.engines import engine_files
 from tftrt_ops.compiler.engines.build import builder_held
 from tftrt_ops.compiler.loading import engine_nodes, open_model
 from tftrt_ops.compiler.planning.prepare import is_work
+from tftrt_ops.compiler.probing import engine_errors
 from tftrt_ops.compiler.regions import Detours, Region, Site
 from tftrt_ops.compiler.saved.read import Reader, SignatureGraph
 from tftrt_ops.compiler.saved.write import Rewritten, write_model
@@ -25,7 +26,15 @@ from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.native import host
 from tftrt_ops.ops import registry
 
-__all__ = ["builder_held", "describe", "open_model", "preview", "saved_layers", "write"]
+__all__ = [
+    "builder_held",
+    "describe",
+    "engine_errors",
+    "open_model",
+    "preview",
+    "saved_layers",
+    "write",
+]
 
 _CONTROL_FLOW = (
     "TensorFlow runs branches and loops, and the work in them may have engines of its own"

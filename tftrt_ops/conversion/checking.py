@@ -7,6 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tftrt_ops.conversion import randomness
+from tftrt_ops.conversion.originals import Original
+from tftrt_ops.conversion.randomness import Dispute
 from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import compare
 from tftrt_ops.model.backend import Progress
@@ -14,7 +17,7 @@ from tftrt_ops.model.report import Report, SignatureReport, Summary
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.native.counters import EngineCalls
 from tftrt_ops.ops import registry
-from tftrt_ops.runtime import evidence
+from tftrt_ops.runtime import backends, evidence
 from tftrt_ops.runtime.model import Model
 
 NO_GPU = "TensorFlow sees no GPU, so no engine was built or run. Their native segments ran instead."
@@ -30,20 +33,15 @@ class _Comparison:
     calls: dict[str, EngineCalls]
     plugin_runs: dict[str, int]
     error: str | None
+    disputes: list[Dispute]
 
 
-def _difference(expected: Any, actual: Any) -> tuple[float, float]:
-    """Also takes ragged and sparse tensors, and None for an output that is missing."""
-    wanted, got = (tf.nest.flatten(x, expand_composites=True) for x in (expected, actual))
-    if actual is None or len(wanted) != len(got):
-        return math.inf, math.inf
-    gaps, errors = zip(*map(compare.difference, wanted, got), strict=True)
-    return max(gaps), max(errors)
-
-
-def _compare(original: Any, model: Model, key: str, samples: Sequence[Sample]) -> _Comparison:
+def _compare(
+    original: Any, model: Model, key: str, samples: Sequence[Sample], tolerance: float
+) -> _Comparison:
     watch, failure = evidence.Watch(model.engine_names), None
     worst: dict[str, tuple[float, float]] = {}
+    disputes: dict[str, Dispute] = {}
     for number, sample in enumerate(samples, start=1):
         try:
             actual = model.signatures[key].function(**sample)
@@ -51,9 +49,42 @@ def _compare(original: Any, model: Model, key: str, samples: Sequence[Sample]) -
             failure = f"The converted {key} fails on sample {number}: {compare.cause_of(error)}"
             break
         for name, expected in original(**sample).items():
-            found, known = _difference(expected, actual.get(name)), worst.get(name, (0.0, 0.0))
+            found, known = (
+                compare.of_outputs(expected, actual.get(name)),
+                worst.get(name, (0.0, 0.0)),
+            )
             worst[name] = (max(known[0], found[0]), max(known[1], found[1]))
-    return _Comparison(len(samples), worst, watch.calls(), watch.plugin_runs(), failure)
+            if found[1] > tolerance and name in actual:
+                disputes.setdefault(name, Dispute(key, name, sample, expected))
+    calls, runs = watch.calls(), watch.plugin_runs()
+    return _Comparison(len(samples), worst, calls, runs, failure, list(disputes.values()))
+
+
+def _on_own_inputs(
+    report: Report, model: Model, key: str, samples: Sequence[Sample], tolerance: float
+) -> tuple[str, list[str]]:
+    """For a signature with random outputs: what a check of each engine shows, and its failures."""
+    if not report.signatures.get(key, SignatureReport()).engines:
+        return "", []
+    try:
+        errors = backends.get(report.backend).engine_errors(model.signatures[key].function, samples)
+    except tf.errors.OpError as error:
+        return "", [f"The TensorFlow ops of an engine of {key} fail: {compare.cause_of(error)}"]
+    if errors is None:
+        return "", [
+            f"{key} has random outputs, so TF-TRT's engines in it cannot be checked. The default "
+            "backend, backend='direct', converts it."
+        ]
+    shown = (
+        " Its engines were compared with their TensorFlow ops on their own inputs, with an error "
+        f"of at most {max(errors.values(), default=0):.3g}."
+    )
+    return shown, [
+        f"{name} of {key} differs from its TensorFlow ops by an error of {error:.3g}, and the "
+        f"tolerance is {tolerance:g}."
+        for name, error in errors.items()
+        if error > tolerance
+    ]
 
 
 def _with_results(signature: SignatureReport, found: _Comparison) -> SignatureReport:
@@ -70,11 +101,11 @@ def _with_results(signature: SignatureReport, found: _Comparison) -> SignatureRe
     )
 
 
-def _failures(key: str, found: _Comparison, tolerance: float | None) -> Iterator[str]:
+def _failures(key: str, found: _Comparison, tolerance: float) -> Iterator[str]:
     if found.error:
         yield found.error
     for name, (gap, error) in found.worst.items():
-        if tolerance is not None and error > tolerance:
+        if error > tolerance:
             yield (
                 f"Output {name} of {key} differs from the original by up to {gap:.3g}. That is an "
                 f"error of {error:.3g}, and the tolerance is {tolerance:g}."
@@ -126,24 +157,48 @@ def require_full(report: Report) -> None:
 
 def checked(
     report: Report,
-    original: Any,
+    original: Original,
     model: Model,
     samples: Mapping[str, Sequence[Sample]],
     strict: bool,
     progress: Progress,
 ) -> Report:
-    """A copy of the report, with what running both models on the samples shows."""
-    signatures, notes = {}, list(report.notes)
+    """A copy of the report, with what running both models on the samples shows.
+
+    Both must be in their stored state. They get the same calls, so their states stay alike.
+    """
+    tolerance = math.inf if report.tolerance is None else report.tolerance
+    signatures, notes, compared = {}, list(report.notes), {}
     failures: list[str] = []
     unchecked: list[str] = []
-    for key, function in original.signatures.items():
+    for key in original.keys:
         progress(f"Comparing {key} with the original")
-        if key not in model.signatures:
+        if key in model.signatures:
+            compared[key] = _compare(
+                original.loaded.signatures[key], model, key, samples[key], tolerance
+            )
+        else:
             failures.append(f"The converted model has no signature {key}.")
-            continue
-        found = _compare(function, model, key, samples[key])
+    disputes = [dispute for found in compared.values() for dispute in found.disputes]
+    varying = randomness.varying(disputes, original, model, samples, tolerance)
+
+    for key, found in compared.items():
+        if random := [name for name in found.worst if (key, name) in varying]:
+            repeating = {name: worst for name, worst in found.worst.items() if name not in random}
+            found = dataclasses.replace(found, worst=repeating)
+            shown, wrong = _on_own_inputs(report, model, key, samples[key], tolerance)
+            failures += wrong
+            notes.append(
+                f"{key} is random: two runs of the original differ in {', '.join(random)}, so "
+                f"only outputs that repeat were compared.{shown}"
+            )
+        elif key in original.stateful and found.samples:
+            notes.append(
+                f"{key} has state, such as a random generator or a variable that is written. Both "
+                "models ran from the stored state, which is unchanged."
+            )
         signatures[key] = _with_results(report.signatures.get(key, SignatureReport()), found)
-        failures += _failures(key, found, report.tolerance)
+        failures += _failures(key, found, tolerance)
         unchecked += _unchecked(key, signatures[key], found)
         notes += [
             f"In {key}, an engine fell back: {name}: {calls.reasons}"

@@ -1,6 +1,7 @@
 """Loads the model that is to be converted or compared with, and finds samples for it."""
 
 import dataclasses
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,10 @@ import tensorflow as tf
 from tftrt_ops.compiler.saved import plain
 from tftrt_ops.errors import InputError
 from tftrt_ops.model import samples, signatures
+from tftrt_ops.model.backend import Job, Progress
 from tftrt_ops.model.report import Range
 from tftrt_ops.model.samples import Sample
+from tftrt_ops.model.settings import Settings
 from tftrt_ops.model.stored import StoredModel
 
 
@@ -39,22 +42,46 @@ def load(source: StoredModel) -> Any:
     return loaded
 
 
+class Original:
+    """A loaded model, whose calls may change its state in memory and never on disk."""
+
+    def __init__(self, source: StoredModel) -> None:
+        self._source, self.loaded = source, load(source)
+        self.keys = list(self.loaded.signatures)
+        self.stateful = signatures.stateful(self.loaded.signatures)
+
+    def job(
+        self, wanted: Mapping[str, list[Sample]], settings: Settings, progress: Progress
+    ) -> Job:
+        return Job(self._source, self.loaded, wanted, settings, progress, stateful=self.stateful)
+
+    def rewind(self) -> None:
+        """Goes back to the stored state. Only loading again does so for every kind of state."""
+        if self.stateful:
+            del self.loaded
+            gc.collect()  # The old weights go before the new ones come.
+            self.loaded = self._source.load()
+
+
 def choose_samples(
-    loaded: Any, inputs: Any, built_for: Mapping[str, Mapping[str, Range]] | None = None
+    original: Original, inputs: Any, built_for: Mapping[str, Mapping[str, Range]] | None = None
 ) -> Chosen:
-    """The user's samples, or made-up ones. A signature that changes the model gets none."""
-    assigned, notes = samples.assign(inputs, loaded.signatures), []
-    stateful = signatures.stateful(loaded.signatures)
-    for key, function in loaded.signatures.items():
-        if key in stateful:
-            assigned[key] = []
-            notes.append(f"{key} uses variables that change, so it is not converted or compared.")
-        elif assigned[key]:
-            samples.require_accepted(
-                f"The original {key}", function, assigned[key], tf.errors.InvalidArgumentError
-            )
+    """The user's samples, or made-up ones. The original is then in its stored state again."""
+    chosen = _try_samples(original.loaded.signatures, inputs, built_for or {})
+    original.rewind()
+    return chosen
+
+
+def _try_samples(
+    functions: Mapping[str, Any], inputs: Any, built_for: Mapping[str, Mapping[str, Range]]
+) -> Chosen:
+    assigned, notes = samples.assign(inputs, functions), []
+    for key, function in functions.items():
+        if assigned[key]:
+            rejection = tf.errors.InvalidArgumentError
+            samples.require_accepted(f"The original {key}", function, assigned[key], rejection)
         else:
-            assigned[key] = samples.make_up(function, (built_for or {}).get(key, {}))
+            assigned[key] = samples.make_up(function, built_for.get(key, {}))
             notes.append(
                 f"{key} was given no sample inputs, so it ran on made-up ones."
                 if assigned[key]

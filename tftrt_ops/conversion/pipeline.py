@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tftrt_ops.conversion import checking, choice, originals, reports
+from tftrt_ops.conversion.originals import Original
 from tftrt_ops.errors import ConversionError, InputError, LoadError
 from tftrt_ops.model import files, manifest, publishing, signatures, stored
-from tftrt_ops.model.backend import Job, Progress, silent
+from tftrt_ops.model.backend import Progress, silent
 from tftrt_ops.model.report import Report
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.model.settings import Settings
@@ -17,17 +18,18 @@ from tftrt_ops.runtime import backends, loading
 from tftrt_ops.runtime.model import Model
 
 
-def _to_convert(loaded: Any, settings: Settings) -> list[str]:
-    wanted = loaded.signatures if settings.signatures is None else settings.signatures
-    signatures.require_keys(wanted, loaded.signatures)
-    stateful = signatures.stateful(loaded.signatures)
-    return [key for key in loaded.signatures if key in wanted and key not in stateful]
+def _to_convert(original: Original, settings: Settings) -> list[str]:
+    wanted = original.keys if settings.signatures is None else settings.signatures
+    signatures.require_keys(wanted, original.keys)
+    return [key for key in original.keys if key in wanted]
 
 
-def _require_calibration(given: Mapping[str, list[Sample]], inputs: Any) -> None:
+def _require_calibration(
+    given: Mapping[str, list[Sample]], inputs: Any, stateful: Collection[str]
+) -> None:
     if inputs is None:
         raise InputError("INT8 needs sample inputs to calibrate on.")
-    if lacking := [key for key, group in given.items() if not group]:
+    if lacking := [key for key, group in given.items() if not group and key not in stateful]:
         raise InputError(f"INT8 needs sample inputs for the signature {lacking[0]}.")
     if host.gpu_name() is None:
         raise InputError("INT8 calibration needs a GPU, and TensorFlow sees none.")
@@ -67,17 +69,17 @@ def convert(
 
     progress("Loading the model")
     source = originals.as_source(source, settings.backend)
-    original = originals.load(source)
+    original = Original(source)
     chosen = originals.choose_samples(original, inputs)
     wanted = {key: chosen.samples[key] for key in _to_convert(original, settings)}
     if settings.precision == "INT8":
-        _require_calibration(wanted, inputs)
+        _require_calibration(wanted, inputs, original.stateful)
 
     if host.gpu_name():
         progress("Starting TensorRT's builder")
     with files.scratch() as work, backend.builder_held():
         staged = work / "model"
-        outcome = backend.write(Job(source, original, wanted, settings, progress), staged)
+        outcome = backend.write(original.job(wanted, settings, progress), staged)
         report = reports.of_outcome(outcome, settings, chosen.samples, [*notes, *chosen.notes])
         if settings.require_full:
             checking.require_full(report)
@@ -108,9 +110,9 @@ def inspect(
 
     backend = backends.get(settings.backend)
     progress("Loading the model")
-    original = originals.load(model)
+    original = Original(model)
     wanted: dict[str, list[Sample]] = {key: [] for key in _to_convert(original, settings)}
-    outcome = backend.preview(Job(model, original, wanted, settings, progress))
+    outcome = backend.preview(original.job(wanted, settings, progress))
     notes.append("This model is not converted. The report shows what converting would do.")
     return reports.of_outcome(outcome, settings, wanted, notes)
 
@@ -135,7 +137,7 @@ def verify(
     progress("Loading the models")
     tags = converted.manifest.tags if converted.manifest else None
     source = originals.as_source(stored.read(original_dir, tags), recorded.backend)
-    original, model = originals.load(source), loading.load_stored(converted)
+    original, model = Original(source), loading.load_stored(converted)
     built_for = {key: signature.shapes for key, signature in recorded.signatures.items()}
     chosen = originals.choose_samples(original, inputs, built_for)
     if not any(chosen.samples.values()):

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -30,6 +30,7 @@ class Job:
     progress: Progress = silent
     # For INT8, the samples to calibrate on, if not all.
     calibration: Mapping[str, Sequence[Sample]] | None = None
+    stateful: Collection[str] = ()  # As `signatures.stateful` finds them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +67,12 @@ class Backend(Protocol):
 
     def saved_layers(self, model: StoredModel, engine: str) -> list[str] | None:
         """A saved engine's layers, if this host can list them. None if it is not saved built."""
+
+    def engine_errors(
+        self, signature: Any, samples: Sequence[Sample]
+    ) -> Mapping[str, float] | None:
+        """For each engine that the samples reach in a loaded signature, how far it is from its own
+        TensorFlow ops on the same inputs. None if the backend cannot tell."""
 
     def open_model(
         self, model: StoredModel, rebuild: bool, fast_calls: bool | None, strict: bool

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 # Engines use TF32 by default, as TensorFlow does, so even FP32 results differ a little.
 TOLERANCES = {"FP32": 5e-3, "FP16": 5e-2, "INT8": 0.3}
@@ -30,6 +31,15 @@ def difference(expected: Any, actual: Any) -> tuple[float, float]:
     if expected.dtype.kind in "biu":
         return largest, float(np.mean(differs))
     return largest, largest / float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-6))
+
+
+def of_outputs(expected: Any, actual: Any) -> tuple[float, float]:
+    """`difference`, also of ragged and sparse tensors, and of None for a missing output."""
+    wanted, got = (tf.nest.flatten(x, expand_composites=True) for x in (expected, actual))
+    if actual is None or len(wanted) != len(got):
+        return math.inf, math.inf
+    gaps, errors = zip(*map(difference, wanted, got), strict=True)
+    return max(gaps), max(errors)
 
 
 def cause_of(error: Any) -> str:

@@ -1,22 +1,20 @@
 """Facts about a loaded model's signatures."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from tftrt_ops.errors import InputError
 from tftrt_ops.model import graphs
 
-_WRITES = (
-    "Assign",
-    "LookupTableImport",
-    "LookupTableInsert",
-    "LookupTableRemove",
-    "ResourceScatter",
-    "ResourceApply",
-    "ResourceSparseApply",
-    "ResourceStridedSlice",
-    "RngReadAndSkip",
-    "RngSkip",
+_WRITES = re.compile(
+    r"Assign|IteratorGetNext|LookupTable(Import|Insert|Remove)|ResourceStridedSlice|Rng"
+    r"|(Resource)?((Sparse)?Apply[A-Z]|CountUpTo|Scatter(Nd)?(Add|Div|Max|Min|Mul|Sub|Update))"
+    r"|Stateful(?!PartitionedCall)"
+)
+_DRAWS = re.compile(
+    r"Fractional|Multinomial|(Parameterized)?TruncatedNormal|Random|Rng|SampleDistorted"
+    r"|Stateful(?!PartitionedCall)|\w+CandidateSampler"
 )
 
 
@@ -35,12 +33,17 @@ def require_keys(wanted: Collection[str], signatures: Collection[str]) -> None:
         )
 
 
+def _has(function: Any, ops: re.Pattern[str]) -> bool:
+    return any(ops.match(node.op) for node in graphs.all_nodes(function.graph.as_graph_def()))
+
+
+def is_random(function: Any) -> bool:
+    return _has(function, _DRAWS)
+
+
 def stateful(signatures: Mapping[str, Any]) -> set[str]:
-    """The signatures that share state with one that writes it."""
+    """The signatures that write state, and those that share a variable or a table with them."""
     used = {key: {id(t) for t in function.captured_inputs} for key, function in signatures.items()}
-    written: set[int] = set()
-    for key, function in signatures.items():
-        nodes = graphs.all_nodes(function.graph.as_graph_def())
-        if any(node.op.startswith(_WRITES) for node in nodes):
-            written |= used[key]
-    return {key for key in signatures if used[key] & written}
+    writers = {key for key, function in signatures.items() if _has(function, _WRITES)}
+    written = {handle for key in writers for handle in used[key]}
+    return writers | {key for key in signatures if used[key] & written}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import files, graphs
 from tftrt_ops.model.backend import Job, Outcome
 from tftrt_ops.model.report import Engine, Node, SignatureReport
+from tftrt_ops.model.samples import Sample
 from tftrt_ops.model.settings import Settings
 from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.native import host
@@ -21,7 +22,15 @@ from tftrt_ops.tftrt.converter import TrtGraphConverterV2
 from tftrt_ops.tftrt.engines import builder_held
 from tftrt_ops.tftrt.loading import open_model
 
-__all__ = ["builder_held", "describe", "open_model", "preview", "saved_layers", "write"]
+__all__ = [
+    "builder_held",
+    "describe",
+    "engine_errors",
+    "open_model",
+    "preview",
+    "saved_layers",
+    "write",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +64,8 @@ def _described(job: Job, key: str, converter: TrtGraphConverterV2) -> _Converted
 
 def _left_alone(job: Job, key: str, error: ConversionError) -> _Converted:
     """The report lists only the nodes that have a plugin, for which strict mode looks."""
+    if job.settings.require_full:
+        raise ConversionError(f"require_full: {key} would have no engine. {error}")
     plugins = registry.ops_for_engines()
     outside = [
         Node(node.name, node.op, "TF-TRT cannot convert its signature")
@@ -62,6 +73,14 @@ def _left_alone(job: Job, key: str, error: ConversionError) -> _Converted:
         if node.op in plugins
     ]
     return _Converted(None, SignatureReport(outside=outside), [f"{key} is left as it was. {error}"])
+
+
+def _require_no_state(job: Job, key: str) -> None:
+    if key in job.stateful:
+        raise ConversionError(
+            "It uses variables that change, which TF-TRT would freeze. The default backend, "
+            "backend='direct', converts it."
+        )
 
 
 def _notes_on_building(job: Job, key: str, attempt: building.Attempt) -> Iterator[str]:
@@ -83,6 +102,7 @@ def _notes_on_building(job: Job, key: str, attempt: building.Attempt) -> Iterato
 def _convert(job: Job, key: str) -> _Converted:
     job.progress(f"Converting {key}")
     try:
+        _require_no_state(job, key)
         attempt = building.convert(job, key)
     except ConversionError as error:
         return _left_alone(job, key, error)
@@ -93,6 +113,7 @@ def _convert(job: Job, key: str) -> _Converted:
 def _preview(job: Job, key: str) -> _Converted:
     job.progress(f"Converting {key}")
     try:
+        _require_no_state(job, key)
         return _described(job, key, building.segment(job, key, building.Choices(), None))
     except ConversionError as error:
         return _left_alone(job, key, error)
@@ -143,6 +164,10 @@ def describe(model: StoredModel) -> tuple[str, list[Engine]]:
     first = next(iter(nodes.engine_nodes(model.graph).values()))
     mapped = [mapping.op for mapping in model.manifest.mappings] if model.manifest else []
     return first.attr["precision_mode"].s.decode(), nodes.describe(model.graph, mapped)
+
+
+def engine_errors(signature: Any, samples: Sequence[Sample]) -> None:
+    """This backend does not run an engine beside its native segment."""
 
 
 def saved_layers(model: StoredModel, engine: str) -> list[str] | None:
