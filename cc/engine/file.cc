@@ -14,6 +14,7 @@ namespace {
 constexpr std::string_view kMagic = "TFTE";
 constexpr size_t kTableOffset = 8, kRowBytes = 12;
 constexpr size_t kLongestName = 4095;  // TensorRT's limit.
+constexpr int64_t kMostCounts = 1 << 12;
 
 template <class T>
 T NumberAt(std::string_view bytes, size_t offset) {
@@ -111,6 +112,26 @@ std::vector<Port> ReadPorts(FieldReader& fields, const char* side, std::set<std:
   return ports;
 }
 
+// The file lists no ports for the counts, whose names follow from their numbers.
+void ReadCounts(FieldReader& fields, Recipe& recipe, std::set<std::string>& names) {
+  int64_t last = kNoCount;
+  for (size_t i = 0; i < recipe.outputs.size(); ++i) {
+    Port& port = recipe.outputs[i];
+    const std::string at = Concat("output.", i, ".");
+    if (fields.Has(at + "counts")) port.counts = fields.Numbers(at + "counts", kNoCount);
+    if (fields.Has(at + "check")) port.check = fields.Number(at + "check", INT32_MAX);
+    for (int64_t number : port.counts) last = std::max(last, number);
+    last = std::max(last, port.check);
+    fields.Require(port.counts.size() <= kMaxRank && last < kMostCounts, at + "counts",
+                   "is out of range");
+  }
+  recipe.counts = std::min(last + 1, kMostCounts);
+  for (size_t i = 0; i < recipe.counts; ++i) {
+    const Port& port = recipe.outputs.emplace_back(Port{Concat("count_", i), DType::kInt32});
+    fields.Require(names.insert(port.name).second, "output.0.counts", "repeats a port's name");
+  }
+}
+
 std::vector<WeightRef> ReadWeights(FieldReader& fields) {
   std::vector<WeightRef> weights;
   for (std::string at; fields.Has((at = Concat("weight.", weights.size(), ".")) + "name");) {
@@ -136,6 +157,7 @@ Status ReadFields(File& file, bool has_plan) {
   recipe.inputs = ReadPorts(fields, "input", names);
   recipe.outputs = ReadPorts(fields, "output", names);
   fields.Require(!recipe.outputs.empty(), "output.0.name", "is missing");
+  ReadCounts(fields, recipe, names);
   recipe.weights = ReadWeights(fields);
   recipe.precision = fields.Take<std::string>("precision");
   fields.Require(std::set<std::string>{"FP32", "FP16", "INT8"}.count(recipe.precision), "precision",

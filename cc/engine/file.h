@@ -18,10 +18,17 @@ struct Range {
   Ints min_values, max_values;  // Empty if not known.
 };
 
+inline constexpr int64_t kNoCount = -1;
+
 struct Port {
   std::string name;  // In the ONNX model.
   DType type;        // Outside the engine. Inside, int64 is int32.
   std::optional<Range> range;
+
+  // An output may be padded. Its elements are then at the start of its memory, and this has, for
+  // each axis, the number of the count that is its true length, or kNoCount.
+  Ints counts;
+  int64_t check = kNoCount;  // The number of a count that is negative if the output is not right.
 };
 
 // An initializer: the variable is reshaped to `view`, transposed, and reshaped to `shape`.
@@ -34,6 +41,7 @@ struct WeightRef {
 struct Recipe {
   std::string name;
   std::vector<Port> inputs, outputs;
+  size_t counts = 0;  // So many of the outputs, at their end, are int32 scalars for the op itself.
   std::vector<WeightRef> weights;
   std::string precision;
   int64_t level = 0, workspace = 0;

@@ -1,10 +1,38 @@
 // TftrtTrim cuts a bounded output down to its true size. That size must be on the host, so this
 // op is TensorFlow's alone. StridedSlice would do, but it moves int32 data through the host.
-#include "cc/tensorflow/bridge.h"
+#include "cc/tensorflow/trim.h"
+
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
 namespace tftrt::tf {
+
+tftrt::Status TakeStart(OpKernelContext* context, const TfTensor& x, const TensorShape& shape,
+                        bool on_host, TfTensor& y) {
+  // Sharing the memory is free, but a small result should not keep a large buffer alive.
+  constexpr size_t kSmallBuffer = 1 << 20;
+  const int64_t size = shape.num_elements();
+  TfTensor flat, start;
+  const bool shares = size > 0 && (x.TotalBytes() <= kSmallBuffer || 4 * size >= x.NumElements()) &&
+                      flat.CopyFrom(x, TensorShape({x.NumElements()})) &&
+                      start.CopyFrom(flat.Slice(0, size), shape);
+  if (!shares) {
+    AllocatorAttributes where;
+    where.set_on_host(on_host);
+    if (!context->allocate_temp(x.dtype(), shape, &start, where).ok()) {
+      return Unsupported("there is no room for its result");
+    }
+    if (!on_host) {
+      Gpu gpu{StreamOf(context)};
+      TFTRT_TRY(CopyOnGpu(gpu, start.data(), x.data(), start.TotalBytes()));
+    } else if (size > 0) {
+      memcpy(start.data(), x.data(), start.TotalBytes());
+    }
+  }
+  y = std::move(start);
+  return Ok();
+}
+
 namespace {
 
 using shape_inference::InferenceContext;
@@ -65,28 +93,11 @@ class Trim final : public OpKernel {
       }
       shape.set_dim(axis, sizes[i]);
     }
-
-    // Sharing the memory is free, but a small result should not keep a large buffer alive.
-    const int64_t size = shape.num_elements();
-    if (size > 0 && (x.TotalBytes() <= kSmallBuffer || 4 * size >= x.NumElements())) {
-      TfTensor flat, y;
-      if (flat.CopyFrom(x, TensorShape({x.NumElements()})) &&
-          y.CopyFrom(flat.Slice(0, size), shape)) {
-        context->set_output(0, y);
-        return absl::OkStatus();
-      }
-    }
-    TfTensor* y;
-    TF_RETURN_IF_ERROR(context->allocate_output(0, shape, &y));
-    if (on_gpu_) {
-      Gpu gpu{StreamOf(context)};
-      return Check(CopyOnGpu(gpu, y->data(), x.data(), y->TotalBytes()));
-    }
-    if (size > 0) memcpy(y->data(), x.data(), y->TotalBytes());
+    TfTensor y;
+    TF_RETURN_IF_ERROR(Check(TakeStart(context, x, shape, !on_gpu_, y)));
+    context->set_output(0, std::move(y));
     return absl::OkStatus();
   }
-
-  static constexpr size_t kSmallBuffer = 1 << 20;
 
   const bool on_gpu_;
   std::vector<int64_t> axes_;

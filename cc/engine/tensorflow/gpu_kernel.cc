@@ -5,6 +5,7 @@
 #include "cc/engine/tensorflow/gpu.h"
 #include "cc/tensorflow/bridge.h"
 #include "cc/tensorflow/placement.h"
+#include "cc/tensorflow/trim.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tensorflow/core/util/env_var.h"
@@ -13,6 +14,37 @@ namespace tftrt::tf {
 namespace {
 
 constexpr char kAllowFallback[] = "TF_TRT_ALLOW_ENGINE_NATIVE_SEGMENT_EXECUTION";
+
+// Gives the padded outputs their true shapes, and takes the counts out of `results`.
+tftrt::Status TrimOutputs(OpKernelContext* context, const engine::Recipe& recipe,
+                          std::vector<TfTensor>& results) {
+  std::vector<int32_t> counts;
+  for (size_t i = results.size() - recipe.counts; i < results.size(); ++i) {
+    if (results[i].NumElements() != 1) return Invalid("a count in its plan is not one number");
+    counts.push_back(results[i].flat<int32_t>()(0));
+  }
+  results.resize(results.size() - recipe.counts);
+  const auto beyond = [] {
+    return Unsupported("the data of this call gives a size that it was not built for");
+  };
+  for (size_t i = 0; i < results.size(); ++i) {
+    const engine::Port& port = recipe.outputs[i];
+    if (port.check != engine::kNoCount && counts[port.check] < 0) return beyond();
+    if (port.counts.empty()) continue;
+    TensorShape shape = results[i].shape();
+    if (shape.dims() != static_cast<int>(port.counts.size())) {
+      return Invalid("its counts do not suit its output ", port.name);
+    }
+    for (int axis = 0; axis < shape.dims(); ++axis) {
+      if (port.counts[axis] == engine::kNoCount) continue;
+      const int32_t length = counts[port.counts[axis]];
+      if (length < 0 || length > shape.dim_size(axis)) return beyond();
+      shape.set_dim(axis, length);
+    }
+    TFTRT_TRY(TakeStart(context, results[i], shape, port.type == DType::kInt32, results[i]));
+  }
+  return Ok();
+}
 
 class GpuKernel final : public EngineKernel {
  public:
@@ -69,11 +101,14 @@ class GpuKernel final : public EngineKernel {
 
     const auto mismatch = [] { return Invalid("its file is that of another engine"); };
     const engine::Recipe& recipe = engine->recipe();
-    if (recipe.name != engine_name_ || recipe.outputs.size() != outputs_.size()) return mismatch();
-    std::vector<TfTensor> results(
-        outputs_.size());  // Set only at the end, for the fallback's sake.
+    if (recipe.name != engine_name_ || recipe.outputs.size() != outputs_.size() + recipe.counts) {
+      return mismatch();
+    }
+    // They are set only at the end, for the fallback's sake.
+    std::vector<TfTensor> results(recipe.outputs.size());
     auto make_output = [&](int i, DType type, const Extents& extents, void*& data) {
-      if (ToTf(type) != output_type(outputs_[i])) return mismatch();
+      const bool is_count = static_cast<size_t>(i) >= outputs_.size();
+      if (!is_count && ToTf(type) != output_type(outputs_[i])) return mismatch();
       AllocatorAttributes where;
       where.set_on_host(type == DType::kInt32);
       TensorShape shape;
@@ -86,6 +121,7 @@ class GpuKernel final : public EngineKernel {
     };
     const bool may_replay = shared->caller().fast_calls.value_or(fast_calls_);
     TFTRT_TRY(engine->Run(arguments, make_output, may_replay, OpDeterminismRequired()));
+    if (recipe.counts > 0) TFTRT_TRY(TrimOutputs(context, recipe, results));
     for (size_t i = 0; i < results.size(); ++i)
       context->set_output(outputs_[i], std::move(results[i]));
     return Ok();

@@ -12,12 +12,22 @@ from tftrt_ops.model.report import Range
 from tftrt_ops.native import interface, serialization
 
 FORMAT_VERSION = 1
+NO_COUNT = -1
 
 
 @dataclasses.dataclass(frozen=True)
 class Port:
     name: str  # Of an input or output of the ONNX model.
     dtype: str  # TensorFlow's: float32, float16, int32, bool, or int64, which is int32 in ONNX.
+    # An output may be padded. Its elements are then at the start of its memory, and this has, for
+    # each axis, the number of the count that is its true length, or NO_COUNT.
+    counts: tuple[int, ...] = ()
+    check: int = NO_COUNT  # The number of a count that is negative if the output is not right.
+
+
+def count_name(number: int) -> str:
+    """A further output of the ONNX model, an int32 scalar, which only the engine's op reads."""
+    return f"count_{number}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +83,7 @@ def _fields(recipe: Recipe, host: Host | None) -> dict[str, Any]:
     for i, (port, bounds) in enumerate(zip(recipe.inputs, ranges, strict=True)):
         groups[f"input.{i}"] = {"name": port.name, "type": port.dtype, **_bounds(bounds)}
     for i, port in enumerate(recipe.outputs):
-        groups[f"output.{i}"] = {"name": port.name, "type": port.dtype}
+        groups[f"output.{i}"] = {"name": port.name, "type": port.dtype, **_padding(port)}
     for i, weight in enumerate(recipe.weights):
         groups[f"weight.{i}"] = vars(weight)
     fields = {f"{at}.{key}": value for at, group in groups.items() for key, value in group.items()}
@@ -93,6 +103,11 @@ def _bounds(bounds: Range | None) -> dict[str, list[int]]:
         for key, numbers in (vars(bounds) if bounds else {}).items()
         if key != "dtype" and numbers is not None
     }
+
+
+def _padding(port: Port) -> dict[str, Any]:
+    counts = {"counts": port.counts} if port.counts else {}
+    return counts if port.check == NO_COUNT else {**counts, "check": port.check}
 
 
 def _parts(recipe: Recipe, built: Built | None) -> list[bytes]:
@@ -147,7 +162,10 @@ def decode(data: bytes) -> tuple[Recipe, Built | None]:
         answer["name"],
         onnx,
         inputs=tuple(Port(p["name"], p["type"]) for p in inputs),
-        outputs=tuple(Port(p["name"], p["type"]) for p in _groups(fields, "output")),
+        outputs=tuple(
+            Port(p["name"], p["type"], tuple(p.get("counts", ())), p.get("check", NO_COUNT))
+            for p in _groups(fields, "output")
+        ),
         weights=tuple(
             WeightRef(
                 w["name"], w["variable"], *(tuple(w[k]) for k in ("view", "permutation", "shape"))
