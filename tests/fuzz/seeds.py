@@ -26,6 +26,10 @@ EXAMPLES = {
         [IMAGE, BOUND, BOUND, BOUND],
         [{"axes": [1]}, {"axes": [-1], "size": [4], "fill_value": 0.5, "T": "float32"}],
     ),
+    "TftrtGatherScatter": (
+        [IMAGE, (INT32, [5]), (INT32, [5]), (FLOAT, [5, 8]), IMAGE],
+        [{"combiner": "mean", "rows": 4}, {"weighted": 0, "like_axis": 1, "stray": "nan"}],
+    ),
     "TftrtIncrement": ([IMAGE], [{"inc": 1.5, "T": "float16"}, {"inc": "12", "T": "int32"}]),
     "TftrtNonzero": ([IMAGE], [{"size": 5, "fill_value": -1, "out_type": "int32"}]),
     "TftrtPool2D": ([IMAGE], POOLS),

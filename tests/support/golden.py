@@ -38,6 +38,18 @@ FIELDS = {
     "TftrtUnique": {"T": "float32", "sorted": True, "size": 6, "fill_value": 0.5},
     "TftrtCast": {"SrcT": "bool", "DstT": "int32"},
     "TftrtGather": {"T": "float16", "Tindices": "int32", "axis": -2},
+    "TftrtGatherScatter": {
+        "T": "float16",
+        "Tsources": "int32",
+        "Ttargets": "int32",
+        "Tlike": "float32",
+        "combiner": "sqrtn",
+        "stray": "nan",
+        "gathered": False,
+        "weighted": False,
+        "rows": 7,
+        "like_axis": -1,
+    },
     "TftrtScatterNd": {"T": "int32", "Tindices": "int32", "reduction": "min"},
     "TftrtSegmentReduce": {
         "T": "float16",

@@ -32,6 +32,7 @@ from tftrt_ops.ops import mappings
 from tftrt_ops.ops.registry import can_replay
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
+_WITH_OWN_RULES = ("TftrtCast", "TftrtGatherScatter")
 
 
 def require_rewriting(settings: Settings) -> None:
@@ -126,7 +127,7 @@ _EXAMPLES = [
 
 
 @lowers(
-    *(op for op in interface.ops() if hasattr(raw_ops(), op) and op != "TftrtCast"),
+    *(op for op in interface.ops() if hasattr(raw_ops(), op) and op not in _WITH_OWN_RULES),
     saturates=True,
     limits="A plugin. Only indices may be int64.",
     examples=_EXAMPLES,
