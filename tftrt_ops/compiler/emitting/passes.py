@@ -12,6 +12,8 @@ from tftrt_ops.model.settings import Settings
 # It is told whether the graph is for export, where nothing can stay in TensorFlow.
 # It says whether it changed the graph, and then runs again on the new facts.
 GRAPH_PASSES: list[Callable[[Graph, Settings, bool], bool]] = []
+# The same, but these come first, and also run for an export without plugins.
+STANDARD_PASSES: list[Callable[[Graph, Settings, bool], bool]] = []
 
 # On each group's model. A pass keeps the names of inputs, outputs, plugins and named weights.
 ONNX_PASSES: list[Callable[[onnx.ModelProto, Settings], onnx.ModelProto]] = [
