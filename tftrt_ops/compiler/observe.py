@@ -16,7 +16,7 @@ from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.analysis.functions import Body, FunctionDef, with_port
 from tftrt_ops.compiler.planning.plan import Edge
 from tftrt_ops.compiler.regions import Region, Site
-from tftrt_ops.compiler.saved import assets, copies, write
+from tftrt_ops.compiler.saved import assets, copies, frozen, write
 from tftrt_ops.compiler.saved.read import SignatureGraph
 from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import compare, files
@@ -45,7 +45,9 @@ def _run(
     model, proto = job.source, copy.deepcopy(job.source.proto)
     meta_graph = copies.same_graph(model, proto)
     meta_graph.graph_def.library.function.extend(added)
-    rename = write.attach(meta_graph, body, signature.origins)
+    rename = write.attach(
+        meta_graph, frozen.as_constants(body, signature.constants), signature.origins
+    )
     assets.add_init_op(meta_graph, rename("observed/init"))  # As the converted model will have.
     fetches = [rename(t) for t in body.results], [rename(e).lstrip("^") for e in body.effects]
     with files.scratch() as view:

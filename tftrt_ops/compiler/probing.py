@@ -26,11 +26,13 @@ def _call_of_fallback(engine: NodeDef, name: str) -> NodeDef:
     given = engine.input[1 : 1 + len(types)]  # With the int32 ones last.
     order = sorted(range(len(types)), key=lambda i: types[i] == tf.int32.as_datatype_enum)
     inputs = [tensor for _, tensor in sorted(zip(order, given, strict=True))]
-    call = functions.make_node(name, "StatefulPartitionedCall", [*inputs, *variables])
-    call.attr["f"].CopyFrom(engine.attr["fallback"])
-    call.attr["Tin"].list.type[:] = [*types, *engine.attr["Tvariables"].list.type]
-    call.attr["Tout"].CopyFrom(engine.attr["result_types"])
-    return call
+    return functions.make_call(
+        name,
+        engine.attr["fallback"].func.name,
+        [*inputs, *variables],
+        [*types, *engine.attr["Tvariables"].list.type],
+        engine.attr["result_types"].list.type,
+    )
 
 
 def _bounded(body: Body) -> set[str]:

@@ -11,6 +11,7 @@ from tensorflow.python.eager import context
 from tftrt_ops.compiler.analysis import functions, inlining
 from tftrt_ops.compiler.analysis.functions import Body, FunctionDef, node_of
 from tftrt_ops.compiler.engines import engine_op
+from tftrt_ops.compiler.saved import variables
 from tftrt_ops.model.backend import Shortcut
 from tftrt_ops.native import op_library
 
@@ -22,6 +23,8 @@ def _bind_engines(body: Body, captured: Mapping[str, tf.Tensor]) -> tuple[Body, 
     def value(tensor: str) -> tf.Tensor | None:
         while tensor not in captured and node_of(tensor) in nodes:
             copy = nodes[node_of(tensor)]
+            if copy.op == variables.HANDLE and copy.device:
+                return variables.handle_of(copy)
             if copy.op != "Identity" or len(copy.input) > 1:
                 return None
             tensor = copy.input[0]

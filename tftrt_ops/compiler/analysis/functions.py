@@ -87,6 +87,17 @@ def make_node(name: str, op: str, inputs: Iterable[str] = (), **types: int) -> N
     return node
 
 
+def make_call(
+    name: str, function: str, inputs: Iterable[str], given: Iterable[int], returned: Iterable[int]
+) -> NodeDef:
+    node = make_node(name, "StatefulPartitionedCall", inputs)
+    node.attr["f"].func.name = function
+    for attr, types in (("Tin", given), ("Tout", returned)):
+        node.attr[attr].list.type[:] = types
+        node.attr[attr].list.SetInParent()
+    return node
+
+
 def library_of(graph: Any) -> dict[str, FunctionDef]:
     return {function.signature.name: function for function in graph.library.function}
 

@@ -4,14 +4,18 @@ A session feeds an asset's path only to the init op, so that op keeps the path i
 Python makes assets only from the object graph, so a TensorFlow 2 model lists the file there too.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import variable_pb2
 from tensorflow.core.protobuf import meta_graph_pb2
+from tensorflow.python.saved_model import nested_structure_coder
 
-from tftrt_ops.compiler.analysis.functions import make_node, node_of
+from tftrt_ops.compiler.analysis.functions import FunctionDef, make_node, node_of
 from tftrt_ops.model.graphs import NodeDef
+
+HOST = "/device:CPU:0"
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
@@ -74,7 +78,7 @@ def add_file(meta_graph: Any, name: str, filename: str) -> str:
     """Makes a file in the assets folder an asset. Returns the tensor that holds its path."""
     fed = make_node(f"{name}/asset", "Const", dtype=_STRING)
     fed.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(filename))
-    handle = handle_node(f"{name}/path", _STRING, tf.TensorShape([]), "/device:CPU:0")
+    handle = handle_node(f"{name}/path", _STRING, tf.TensorShape([]), HOST)
     read = make_node(f"{name}/path/read", "ReadVariableOp", [handle.name], dtype=_STRING)
     meta_graph.graph_def.node.append(fed)
     add_variable(meta_graph, handle, fed.name)
@@ -96,3 +100,32 @@ def track_file(meta_graph: Any, name: str, filename: str) -> int:
     objects.add().asset.asset_file_def_index = filenames.index(filename)
     objects[0].children.add(node_id=len(objects) - 1, local_name=f"_{name}")
     return len(objects) - 1
+
+
+def track_resource(
+    meta_graph: Any,
+    name: str,
+    create: FunctionDef,
+    initialize: FunctionDef,
+    captures: Sequence[int],
+    destroy: FunctionDef,
+) -> None:
+    """Gives the root object a resource, which Python initializes at each load and frees at the
+    end. `captures` are the objects that `initialize` takes."""
+    objects = meta_graph.object_graph_def
+    objects.nodes[0].children.add(node_id=len(objects.nodes), local_name=f"_{name}")
+    resource = objects.nodes.add()
+    resource.resource.SetInParent()
+    for role, function, bound, result in (
+        ("_create_resource", create, (), tf.TensorSpec([], tf.resource)),
+        ("_initialize", initialize, captures, None),
+        ("_destroy_resource", destroy, (), None),
+    ):
+        resource.children.add(node_id=len(objects.nodes), local_name=role)
+        objects.nodes.add().bare_concrete_function.concrete_function_name = function.signature.name
+        saved = objects.concrete_functions[function.signature.name]
+        saved.bound_inputs.extend(bound)
+        saved.canonicalized_input_signature.CopyFrom(
+            nested_structure_coder.encode_structure(((), {}))
+        )
+        saved.output_signature.CopyFrom(nested_structure_coder.encode_structure(result))

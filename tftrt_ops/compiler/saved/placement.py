@@ -8,10 +8,8 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis import functions
 from tftrt_ops.compiler.analysis.functions import Body, node_of
 from tftrt_ops.compiler.engines import engine_op
-from tftrt_ops.compiler.saved import variables, wrappers
+from tftrt_ops.compiler.saved import assets, variables, wrappers
 from tftrt_ops.compiler.saved.read import SignatureGraph
-
-_HOST = "/device:CPU:0"
 
 
 def keep_on_host(meta_graph: Any, rewritten: Iterable[tuple[SignatureGraph, Body]]) -> None:
@@ -39,11 +37,11 @@ def keep_on_host(meta_graph: Any, rewritten: Iterable[tuple[SignatureGraph, Body
         handle, saved = nodes[name], objects.nodes[number]
         is_plain = handle.op == variables.HANDLE and saved.HasField("variable")
         if is_plain and name not in elsewhere and not handle.device and not saved.variable.device:
-            handle.device = saved.variable.device = _HOST
+            handle.device = saved.variable.device = assets.HOST
 
 
 def load_options(meta_graph: Any) -> Any:
     """What makes Python obey `keep_on_host`, unless it would then obey other saved devices too."""
     devices = {node.variable.device for node in meta_graph.object_graph_def.nodes}
-    policy = "save_variable_devices" if devices <= {"", _HOST} else None
+    policy = "save_variable_devices" if devices <= {"", assets.HOST} else None
     return tf.saved_model.LoadOptions(experimental_variable_policy=policy)

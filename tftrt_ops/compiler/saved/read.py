@@ -12,7 +12,8 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis import functions, inlining
 from tftrt_ops.compiler.analysis.flat import FlatGraph, Weight
 from tftrt_ops.compiler.analysis.functions import Body, make_node, node_of, port_of, with_port
-from tftrt_ops.compiler.saved import assets, variables, wrappers
+from tftrt_ops.compiler.saved import assets, frozen, variables, wrappers
+from tftrt_ops.compiler.saved.frozen import Frozen
 from tftrt_ops.compiler.saved.wrappers import Entry
 from tftrt_ops.model.graphs import GraphDef, NodeDef
 from tftrt_ops.model.stored import StoredModel
@@ -32,6 +33,7 @@ class SignatureGraph:
     mirrors: dict[str, str]  # For each handle that stands for a reference variable, that one.
     call: str | None  # In a TensorFlow 2 model, the node that calls the first entry.
     entries: list[Entry]
+    constants: dict[str, Frozen]  # For each handle that stands for a large constant, that one.
 
     @functools.cached_property
     def digest(self) -> str:
@@ -254,7 +256,8 @@ class Reader:
     def signature(self, key: str) -> SignatureGraph:
         cut = self._cuts[key]
         names = functions.Names([*(node.name for node in cut.body.nodes), *cut.origins])
-        nodes, weights, mirrors = [], {}, {}
+        nodes, weights, mirrors, constants = [], {}, {}, {}
+        large = frozen.candidates(cut.body.nodes)
         for node in cut.body.nodes:
             origin = node_of(cut.origins.get(node.name, ""))
             if node.op != "Placeholder" and (stored := self._constant.get(origin)):
@@ -269,11 +272,26 @@ class Reader:
                     nodes.append(assets.handle_node(handle, dtype, shape))
                     node = make_node(node.name, "ReadVariableOp", [f"{handle}:0"], dtype=dtype)
                 weights[f"{handle}:0"] = Weight(stored.dtype, tuple(shape), stored.read)
+            elif node.name in large:
+                handle = names.fresh(f"{node.name}/handle")
+                constants[handle] = constant = Frozen(node, cut.origins.get(node.name))
+                weights[f"{handle}:0"] = constant.weight
+                nodes.append(constant.handle(handle))
+                dtype = node.attr["dtype"].type
+                node = make_node(node.name, "ReadVariableOp", [f"{handle}:0"], dtype=dtype)
             nodes.append(node)
 
         fed = nodes[: len(set(cut.feeds.values()))]
         body = dataclasses.replace(cut.body, nodes=nodes)
         flat = flat_graph(body, fed, weights, self._model.graph)
         return SignatureGraph(
-            key, flat, cut.feeds, cut.outputs, cut.origins, mirrors, cut.call, cut.entries
+            key,
+            flat,
+            cut.feeds,
+            cut.outputs,
+            cut.origins,
+            mirrors,
+            cut.call,
+            cut.entries,
+            constants,
         )

@@ -34,6 +34,17 @@ def identity_of(variable: NodeDef) -> str:
     return shared or variable.name
 
 
+def handle_of(node: NodeDef) -> tf.Tensor:
+    """The handle that a loaded graph's node gives, for a variable that Python has no object for."""
+    with tf.device(node.device):
+        return tf.raw_ops.VarHandleOp(
+            dtype=node.attr["dtype"].type,
+            shape=tf.TensorShape(node.attr["shape"].shape),
+            container=node.attr["container"].s,
+            shared_name=node.attr["shared_name"].s,
+        )
+
+
 class _Handles:
     """Follows variable handles through one body, and into the functions that it passes them to."""
 

@@ -20,7 +20,7 @@ from tftrt_ops.compiler.analysis.functions import (
     port_of,
 )
 from tftrt_ops.compiler.engines import engine_files
-from tftrt_ops.compiler.saved import assets, copies, placement, read
+from tftrt_ops.compiler.saved import assets, copies, frozen, placement, read
 from tftrt_ops.compiler.saved.read import SignatureGraph
 from tftrt_ops.compiler.saved.wrappers import Entry
 from tftrt_ops.model import graphs
@@ -70,6 +70,10 @@ class _Writer:
         self._replaced: dict[str, str] = {}
 
     def write(self, changes: Sequence[Rewritten]) -> None:
+        changes = [
+            dataclasses.replace(c, body=frozen.as_constants(c.body, c.signatures[0].constants))
+            for c in changes
+        ]
         bodies = [(each, change.body) for change in changes for each in change.signatures]
         placement.keep_on_host(self._meta_graph, bodies)
         for change in changes:
@@ -86,6 +90,13 @@ class _Writer:
             for entry in (e for signature in change.signatures for e in signature.entries[1:]):
                 self._replace(entry, change)
         functions.remove_unused(self._meta_graph, self._replaced)
+        constants = [
+            signature.constants[node.name]
+            for signature, body in bodies
+            for node in body.nodes
+            if node.name in signature.constants
+        ]
+        frozen.add_variables(self._meta_graph, constants)
         self._list_ops()
 
     def _add_functions(self, added: Sequence[FunctionDef]) -> None:
