@@ -34,6 +34,16 @@ EXAMPLES = {
     "TftrtNonzero": ([IMAGE], [{"size": 5, "fill_value": -1, "out_type": "int32"}]),
     "TftrtPool2D": ([IMAGE], POOLS),
     "TftrtPool2DGrad": ([IMAGE, IMAGE], POOLS),
+    "TftrtRecurrent": (
+        [
+            (FLOAT, [3, 2, 8]),
+            (FLOAT, [2, 8]),
+            (FLOAT, [8]),
+            *[(FLOAT, [2, 2])] * 2,
+            (INT32, [3, 2]),
+        ],
+        [{"activation": "relu", "repeat_output": 1}, {"cell": "gru"}],
+    ),
     "TftrtScatterElements": (
         [IMAGE, INDICES, IMAGE],
         [{"axis": 1, "reduction": "mean", "validate_indices": 0, "Tindices": "int32"}],

@@ -50,6 +50,13 @@ FIELDS = {
         "rows": 7,
         "like_axis": -1,
     },
+    "TftrtRecurrent": {
+        "T": "float32",
+        "Tmask": "int32",
+        "cell": "gru",
+        "activation": "relu",
+        "repeat_output": True,
+    },
     "TftrtScatterNd": {"T": "int32", "Tindices": "int32", "reduction": "min"},
     "TftrtSegmentReduce": {
         "T": "float16",

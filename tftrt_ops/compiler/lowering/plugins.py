@@ -114,6 +114,11 @@ _EXAMPLES = [
     Example(lambda x: ops.unique(x, sorted=True), ints("n", 3)),
     Example(lambda x: ops.unique(x, size=4, out_type=tf.int64), floats("n", 2, edges=[1, 1])),
     Example(lambda x, at: raw_ops().tftrt_gather(x, at, axis=1), floats("n", 5), indices("m", 2)),
+    Example(
+        lambda x, w, h, mask: raw_ops().tftrt_recurrent(x, w, w[0], h, -h, mask),
+        *(floats(*shape, dtypes=[tf.float32]) for shape in (("t", "n", 8), (2, 8), ("n", 2))),
+        ints("t", "n", low=0, high=1),
+    ),
     Example(raw_ops().tftrt_scatter_nd, values(5, 2), indices(1, 1), values(1, 2)),
     Example(raw_ops().tftrt_segment_reduce, ints("n", 2), indices("n"), bools(5)),
     Example(ops.increment, indices("n", dtypes=[tf.int64]), refused="x is int64"),
