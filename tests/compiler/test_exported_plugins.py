@@ -57,6 +57,7 @@ def test_with_plugins_only_where_takes_the_standard_form():
 
 
 @pytest.mark.parametrize("function", [tftrt_ops.nonzero, lambda x: tf.unique(x).y])
-def test_a_result_that_needs_a_trim_is_not_exported(function):
-    with pytest.raises(ConversionError, match="size="):
-        export_function(function, floats("n"), plugins=True)
+def test_a_plugin_whose_size_depends_on_data_is_followed_by_a_slice(function):
+    model = export_function(function, floats("n"), plugins=True)
+    assert {"TRT_PluginV2", "Slice"} <= {node.op_type for node in model.graph.node}
+    assert [port.name for port in model.graph.output] == ["y0"]

@@ -45,14 +45,15 @@ def test_index_casts_leave_no_trace():
     assert tf.int64 in [edge.dtype for edge in group.inputs]
 
 
-def test_the_cast_after_a_trim_is_no_engine():
+def test_a_trim_and_the_cast_after_it_are_in_the_engine():
     planned = check(lambda x: tftrt_ops.nonzero(x, out_type=tf.int64), floats("n"))
-    assert len(planned.groups) == 1 and reasons(planned).keys() == {"TftrtTrim"}
+    assert len(planned.groups) == 1 and not planned.outside
 
 
-def test_of_a_bounded_result_only_the_count_goes_to_the_host():
+def test_a_bounded_result_leaves_with_its_count():
     [group] = check(tftrt_ops.nonzero, floats("n", 2)).groups
-    assert {(e.dtype, e.shape.rank) for e in group.outputs} == {(tf.int64, 2), (tf.int32, 0)}
+    assert [edge.counts for edge in group.outputs] == [(0, -1)]
+    assert {port.name for port in group.model.graph.output} == {"output_0", "count_0", "count_1"}
 
 
 def test_a_plugin_reads_no_initializer():
@@ -102,7 +103,7 @@ def test_the_stock_cases_are_one_engine(cases):
     function = model.function
     feeds, fetches = ([t.name for t in tensors] for tensors in (function.inputs, function.outputs))
     planned = plan(FlatGraph(function.graph.as_graph_def(), feeds, fetches, {}), Settings())
-    assert len(planned.groups) == 1 and reasons(planned).keys() <= {"TftrtTrim"}, planned.outside
+    assert len(planned.groups) == 1 and not planned.outside, planned.outside
     for name, case in cases.items():
         found = [n.op for n in planned.rewritten if n.name.startswith(f"case_{name}/")]
         assert case.op in found or case.op in ("Cast", "GatherV2"), name
@@ -141,10 +142,11 @@ def test_rewriting_can_be_turned_off():
 
 def test_a_stock_op_comes_back_if_its_plugin_is_left_out():
     flat = case_of(*_STOCK).flat
-    [made] = (n.name for n in plan(flat, EVERYTHING).groups[0].nodes if n.op == "TftrtNonzero")
+    plugin = "TftrtDynamicStridedSlice"
+    [made] = (n.name for n in plan(flat, EVERYTHING).groups[0].nodes if n.op == plugin)
     planned = plan(flat, EVERYTHING, left_out={made: "it did not build"})
-    assert reasons(planned)["Where"] == "it did not build"
-    assert "TftrtNonzero" not in {node.op for node in planned.flat.graph.node}
+    assert reasons(planned)["StridedSlice"] == "it did not build"
+    assert plugin not in {node.op for node in planned.flat.graph.node}
 
 
 def test_a_slice_of_a_slice_whose_rank_tensorflow_does_not_know():

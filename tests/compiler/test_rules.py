@@ -14,7 +14,7 @@ def check_case(case):
         reasons = [node.reason for node in planned.outside]
         assert any(case.example.refused in reason for reason in reasons), reasons
         return set()
-    assert all(node.op == "TftrtTrim" for node in planned.outside), planned.outside
+    assert not planned.outside, planned.outside
     [group] = planned.groups
     if not group.plugins:
         onnx.checker.check_model(group.model)
@@ -23,6 +23,7 @@ def check_case(case):
         case.compare(results, i)
     lowered = {(node.op, group.rules.get(node.name)) for node in group.nodes}
     replaced = {node.op for node in planned.rewritten}
+    replaced |= {n.op for n in case.flat.graph.node} - {n.op for n in planned.flat.graph.node}
     return lowered | {(op, rule) for rule in RULES for op in replaced if rule.priority < 0}
 
 

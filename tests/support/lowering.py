@@ -8,11 +8,14 @@ import zlib
 import numpy as np
 import tensorflow as tf
 
+from tftrt_ops.compiler.analysis import seen
 from tftrt_ops.compiler.analysis.flat import FlatGraph, Weight
 from tftrt_ops.compiler.emitting import registry
 from tftrt_ops.compiler.emitting.examples import Example
+from tftrt_ops.compiler.lowering import padding
 from tftrt_ops.compiler.planning.plan import plan
 from tftrt_ops.compiler.planning.reference import Reference
+from tftrt_ops.model.samples import range_of
 from tftrt_ops.model.settings import Settings
 
 EVERYTHING = Settings(minimum_segment_size=1)
@@ -146,6 +149,19 @@ def cases_of_rule(rule):
 
 def flatten(cases):
     """The cases side by side in one graph."""
+    flat = _joined(cases)
+    shapes = {}
+    for case in (case for case in cases if case.example.measured):
+        own = _joined([case])
+        names = [node.name for node in own.graph.node if node.op in padding.MEASURED]
+        with Runner(own) as run:
+            runs = [run([f"{n}:0" for n in names], own.feeds, arrays) for arrays in case.samples]
+        for name, found in zip(names, zip(*runs, strict=True), strict=True):
+            shapes[name] = range_of(found).max
+    return seen.marked(flat, shapes) if shapes else flat
+
+
+def _joined(cases):
     feeds, weights, fetches = [], {}, []
     with tf.Graph().as_default() as graph:
         for case in cases:

@@ -159,7 +159,6 @@ POSITIONS: dict[str, Sequence[int]] = {
     "TopKV2": [1],
     "Unique": [1],
     "UniqueWithCounts": [1, 2],
-    "Where": [0],
 }
 
 
@@ -167,6 +166,9 @@ def _follows(tensor: Tensor) -> Bounds | None:
     node, op = tensor.node, tensor.node.op
     if op in ("ArgMax", "ArgMin") and (shape := dims.static(_axis_searched(node))):
         return (0, max(shape[0] - 1, 0))
+    if op == "Where":  # A free axis is shorter than an engine's longest tensor.
+        lengths = (n if isinstance(n, int) else INT32_MAX for n in node.inputs[0].dims or [None])
+        return (0, max(1, *lengths) - 1)
     if op in ("Sum", "Cumsum") and node.inputs[0].within(0, 1):  # An engine's tensors are shorter.
         return _SIZES
     if op in MEASURES or tensor.index in POSITIONS.get(op, ()):
@@ -197,6 +199,8 @@ def _follows(tensor: Tensor) -> Bounds | None:
         return {"Neg": (-high, -low), "Abs": (0, max(-low, high)), "Sign": (-1, 1)}[op]
     if op in (*_CASTS, "TftrtTrim") or (op in ("Max", "Min") and _never_empty(node.inputs[0])):
         return known[0]
+    if op in ("Unique", "UniqueWithCounts", "DynamicPartition"):  # Their padding may be zeros.
+        return _hull([known[0], (0, 0)])
     if op == "OneHot":
         return _hull(known[2:])
     return _hull(known) if op in ("Select", "SelectV2") else None

@@ -15,6 +15,7 @@ class Cut:
     start: Dim | None = None
     stop: Dim | None = None
     step: int = 1
+    single: bool = False  # Whether it takes one element, and the axis goes.
 
     def mirrored(self) -> "Cut":
         """The cut that takes the same elements, in the same order, from the reversed axis."""
@@ -77,7 +78,7 @@ def strided_slice(node: Node) -> tuple[list[Cut], Shape]:
             result.append(1)
         elif has("shrink_axis", i):
             index = from_start(begin[i], shape[len(cuts)])
-            cuts.append(Cut(shape[len(cuts)], index, index + 1))
+            cuts.append(Cut(shape[len(cuts)], index, index + 1, single=True))
         else:
             start = None if has("begin", i) else begin[i]
             stop = None if has("end", i) or (end[i] == INT32_MAX - 1 and step > 0) else end[i]

@@ -1,8 +1,8 @@
 """What a rule makes its ONNX nodes with."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, overload
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
 import onnx
@@ -15,6 +15,7 @@ from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.analysis.graph import MAX_RANK, Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.slicing import sizes_of
+from tftrt_ops.compiler.emitting.counts import Counts, NeedsExact
 from tftrt_ops.compiler.emitting.network import (
     ELEMENTWISE,
     OPSET,
@@ -30,6 +31,7 @@ from tftrt_ops.model.settings import Settings
 Data: TypeAlias = Tensor | Value
 # Also None for an input that is left out, a number, a `Dim`, a list of those, or an array.
 Operand: TypeAlias = Any
+T = TypeVar("T")
 
 NO_PLUGINS = "it needs a plugin, and only standard ops were asked for"
 
@@ -78,8 +80,12 @@ class Builder:
 
     node: Node  # The one being lowered.
 
-    def __init__(self, settings: Settings, plugins: bool = True) -> None:
+    def __init__(self, settings: Settings, plugins: bool = True, exporting: bool = False) -> None:
         self.settings = settings
+        self.exporting = exporting
+        self.counts = Counts()
+        self.may_pad = False  # Whether the outputs are an engine's, whose op can cut off padding.
+        self.sees_padding = False  # Whether the rule at work may be given padded tensors.
         self.saturates = True  # Whether the rule at work may be given `wide` tensors.
         self.inputs: dict[Tensor, Value] = {}
         self.made_plugin = False
@@ -117,6 +123,27 @@ class Builder:
         """A tensor of the network that has an axis of this size, and that axis."""
         return self._axes.get(size)
 
+    def is_padded(self, size: Dim) -> bool:
+        return bool(self.counts.sources([size]))
+
+    def true_size(self, size: Dim) -> Value:
+        """A size as data, an int32 scalar. As any other operand, a padded size is its bound."""
+        size = self.counts.canonical(size)
+        if (atom := dims.as_atom(size)) and atom in self.counts.of:
+            return self.counts.of[atom].value
+        return self._literal(size, tf.int32, true=True)
+
+    def _require_exact(self, sizes: Iterable[Dim]) -> None:
+        if not self.sees_padding and (sources := self.counts.sources(sizes)):
+            raise NeedsExact(sources)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave for this key before, if it has."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
+
     def value(self, operand: Operand, dtype: tf.DType | None = None) -> Value:
         """`dtype` is for an operand that is no tensor."""
         if isinstance(operand, Value):
@@ -125,16 +152,18 @@ class Builder:
             return self._literal(operand, dtype)
         if not self.saturates:
             self.require_narrow(operand)
+        self._require_exact(operand.dims or ())
         if operand not in self._values:
             operand.require_fit()
             if operand.constant:
                 self._values[operand] = self.initializer(operand.constant, held_as(operand.dtype))
             elif operand.sizes is not None and operand.dtype.is_floating:
                 counts, scale = fixed_point.reduced(operand.sizes)
-                value = self._literal(counts, operand.dtype)
+                value = self._literal(counts, operand.dtype, true=True)
                 self._values[operand] = value if scale == 1 else self.Mul(value, scale)
             elif operand.sizes is not None:
-                self._values[operand] = self._literal(operand.sizes, held_as(operand.dtype))
+                held = held_as(operand.dtype)
+                self._values[operand] = self._literal(operand.sizes, held, true=True)
             else:
                 self.take(operand)
         return self._values[operand]
@@ -247,9 +276,11 @@ class Builder:
     def result(self, tensor: Tensor, dtype: tf.DType | None = None) -> Value:
         """An output of the network, which may be no input, no constant and no other output."""
         self.node = tensor.node
-        value = self.cast(tensor, dtype or held_as(tensor.dtype))
-        op = Op("Identity", [value], {}, tensor.node)
-        op.outputs = [Value(value.dtype, tensor.shape, op)]
+        return self.output(self.cast(tensor, dtype or held_as(tensor.dtype)), tensor.shape)
+
+    def output(self, value: Value, shape: Shape) -> Value:
+        op = Op("Identity", [value], {}, self.node)
+        op.outputs = [Value(value.dtype, shape, op)]
         return op.outputs[0]
 
     def cast(self, x: Operand, dtype: tf.DType) -> Value:
@@ -354,9 +385,14 @@ class Builder:
         op.outputs = [Value(held_as(dtype), op=op) for dtype in outputs]
         return list(op.outputs)
 
-    def _literal(self, literal: Operand, dtype: tf.DType | None) -> Value:
+    def _literal(self, literal: Operand, dtype: tf.DType | None, true: bool = False) -> Value:
+        """Padded sizes are their counts if `true`, and otherwise their bounds."""
         array = np.asarray(literal)
         if array.dtype == object:
+            if self.counts.sources(array.flat):
+                self._require_exact(() if true else array.flat)
+                resolve = self.counts.canonical if true else self.counts.bound
+                array = np.array([*map(resolve, array.flat)], object).reshape(array.shape)
             if any(isinstance(size, Size) for size in array.flat):
                 return self.cast(self._size_tensor(array), dtype or tf.int64)
             array = array.astype(np.int64)
@@ -378,15 +414,18 @@ class Builder:
         """A free axis that the node itself brings about cannot be measured yet."""
         return size in self._axes or all(
             dims.of_atom(axis) in self._axes or axis.home[0].node is not self.node
-            for axis in dims.axes_in(size)
+            for axis in dims.axes_in(self.counts.bound(size))
         )
 
     def _size(self, size: Dim) -> Value:
-        """One size as an int64 vector, made of the few ops that TensorRT runs on shapes."""
+        """One size as an int64 vector, made of the few ops that TensorRT runs on shapes.
+
+        A padded size is worked out from counts.
+        """
         if isinstance(size, int):
             return self.value([size], tf.int64)
         if size not in self._sizes:
-            if size in self._axes:
+            if size in self._axes and not self.is_padded(size):
                 value, axis = self._axes[size]
                 found = self.Gather(self.Shape(value), [axis])
             elif atom := dims.as_atom(size):
@@ -404,6 +443,8 @@ class Builder:
         return self._sizes[size]
 
     def _atom(self, atom: Atom) -> Any:
+        if count := self.counts.of.get(atom):
+            return self.cast(self.reshape(count.value, [1]), tf.int64)
         if atom.kind == "axis":
             tensor, axis = atom.home
             self.require(tensor.node is not self.node, "its shape cannot be worked out ahead")

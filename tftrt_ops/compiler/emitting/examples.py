@@ -50,6 +50,7 @@ class Example:
         expect: Callable[..., Any] | None = None,
         tolerance: float = 1e-5,
         refused: str | None = None,
+        measured: bool = False,
     ) -> None:
         """
         function: takes a tensor for each input, and gives one tensor or several.
@@ -57,6 +58,8 @@ class Example:
         expect: gives the answer from NumPy arrays, where a CPU does not answer as a GPU does.
         tolerance: relative to the largest element, for float32. float16 gets at least 1e-2.
         refused: a part of the reason, if the op must stay in TensorFlow.
+        measured: whether the compiler is told what sizes the samples give, as in a conversion.
         """
         self.function, self.inputs, self.lengths = function, inputs, lengths
         self.expect, self.tolerance, self.refused = expect, tolerance, refused
+        self.measured = measured

@@ -39,4 +39,4 @@ def _causal_mask(x: tf.Tensor) -> tf.Tensor:
 def two_offsets(g: Builder, node: Node) -> Data:
     inner, second = _as_offset(node)
     x, first = _as_offset(inner.node)
-    return x if first + second == 0 else g.Add(x, first + second)
+    return x if first + second == 0 else g.Add(x, g.true_size(first + second))

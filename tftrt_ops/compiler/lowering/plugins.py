@@ -1,6 +1,6 @@
 """Any op that has a definition, and any op that `register_plugin` maps, as a plugin node."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -40,14 +40,23 @@ def require_rewriting(settings: Settings) -> None:
         raise Refusal("it needs a plugin of tftrt_ops, and rewrite_stock_ops is False")
 
 
-def add_plugin(g: Builder, node: Node, operands: Sequence[Data]) -> list[Value]:
-    """The plugin of `node`, which need not be in the graph. Plugins carry bool as int32."""
+def add_plugin(
+    g: Builder,
+    node: Node,
+    operands: Sequence[Data],
+    for_a_cpu: Callable[..., Sequence[Array]] = lambda *arrays: arrays,
+) -> list[Value]:
+    """The plugin of `node`, which need not be in the graph. Plugins carry bool as int32.
+
+    `for_a_cpu` gives operands on which the CPU's kernel answers as the GPU's does on the real ones.
+    """
 
     def carrier(dtype: tf.DType) -> tf.DType:
         return tf.int32 if dtype == tf.bool else held_as(dtype)
 
     def reference(*arrays: Array) -> list[Array]:
-        return [y.astype(np.int32) if y.dtype == bool else y for y in kernels.run(node, arrays)]
+        results = kernels.run(node, for_a_cpu(*arrays))
+        return [y.astype(np.int32) if y.dtype == bool else y for y in results]
 
     schema = defined.schema(node.op)
     results = g.plugin(

@@ -15,7 +15,6 @@ from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import exports
 from tftrt_ops.compiler.lowering.indexing import take
 from tftrt_ops.compiler.lowering.plugins import CAST_EXAMPLES, TO_NCHW, TO_NHWC
-from tftrt_ops.compiler.lowering.plugins_bounded import WHERE_EXAMPLES
 from tftrt_ops.native.op_library import raw_ops
 
 _LAST_FLOAT_IN_INT32 = 2**31 - 128
@@ -61,14 +60,6 @@ def saturating_cast(g: Builder, node: Node) -> Value:
 def gather(g: Builder, node: Node) -> Value:
     table, at = node.inputs
     return take(g, table, at, node.attrs["axis"] % table.rank)
-
-
-@exports("Where", saturates=True, priority=1, examples=WHERE_EXAMPLES)
-def where(g: Builder, node: Node) -> Value:
-    """With plugins too, since a plugin's result could not be trimmed."""
-    [x] = node.inputs
-    g.require(x.rank > 0, "its input is a scalar, on which runtimes disagree; reshape it")
-    return g.transpose(g.NonZero(x if x.dtype == tf.bool else g.Not(g.Equal(x, 0))), [1, 0])
 
 
 def _pads(g: Builder, node: Node, length: Dim, axis: int, window: int, step: int) -> list[Dim]:

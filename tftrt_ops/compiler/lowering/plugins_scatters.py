@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tftrt_ops.compiler.analysis import defined
 from tftrt_ops.compiler.analysis.dims import Dim
+from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.analysis.graph import FLOATS, Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import Partial, shape_of
@@ -42,6 +43,12 @@ def signed_updates(g: Builder, node: Node) -> Value:
     return g.Mul(updates, -1) if node.op == "TensorScatterSub" else updates
 
 
+def _without_negatives(at: Array, updates: Array) -> tuple[Array, Array]:
+    """A GPU drops these, which padding relies on. A CPU rejects them."""
+    kept = (at >= 0).all(-1)
+    return at[kept], updates[kept]
+
+
 def _raw(op: str, x: tf.Tensor, at: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
     return getattr(tf.raw_ops, op)(tensor=x, indices=at, updates=updates)
 
@@ -73,7 +80,8 @@ def tensor_scatter(g: Builder, node: Node) -> list[Value]:
     plugin = defined.make_node(
         "TftrtScatterNd", T=data.dtype, Tindices=tf.int32, reduction=TENSOR_SCATTERS[node.op]
     )
-    return add_plugin(g, plugin, [data, at, signed_updates(g, node)])
+    operands = [data, at, signed_updates(g, node)]
+    return add_plugin(g, plugin, operands, lambda x, at, y: (x, *_without_negatives(at, y)))
 
 
 def shape_carrier(g: Builder, sizes: Sequence[Dim], at: Tensor) -> tuple[Data, list[int]]:
@@ -103,7 +111,11 @@ def _reduce_rows(
         like_axes=axes,
         **attrs,
     )
-    return add_plugin(g, plugin, [data, at, like])
+    if not attrs.get("coordinates"):
+        return add_plugin(g, plugin, [data, at, like])
+    return add_plugin(
+        g, plugin, [data, at, like], lambda y, at, like: (*_without_negatives(at, y)[::-1], like)
+    )
 
 
 SCATTER_ND_EXAMPLES = [

@@ -71,7 +71,7 @@ class _Factor:
         return g.reshape(g.transpose(self.x, order), shape)
 
 
-def _labels(text: str, rank: int) -> list[str]:
+def axis_labels(text: str, rank: int) -> list[str]:
     """The axes of an ellipsis are numbered from its right, as they broadcast."""
     before, dots, after = text.partition("...")
     count = rank - len(before) - len(after) if dots else 0
@@ -106,9 +106,9 @@ def _einsum(equation: str, *inputs: Any, **options: Any) -> Example:
 def einsum(g: Builder, node: Node) -> Result:
     g.require_type(node.inputs[0], FLOATS)
     operands, output = node.attrs["equation"].replace(" ", "").split("->")
-    result = _labels(output, node.output.rank)
+    result = axis_labels(output, node.output.rank)
     factors = [
-        _Factor(x, _labels(text, x.rank), x.shape)
+        _Factor(x, axis_labels(text, x.rank), x.shape)
         for x, text in zip(node.inputs, operands.split(","), strict=True)
     ]
     g.require(

@@ -9,8 +9,10 @@ from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import MEASURES
 from tftrt_ops.compiler.emitting import registry
 from tftrt_ops.compiler.emitting.builder import Builder
+from tftrt_ops.compiler.emitting.counts import NeedsExact
 from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Rule
+from tftrt_ops.compiler.lowering import padding
 from tftrt_ops.model.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -18,15 +20,16 @@ _LOOPS = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile
 
 
 class LoweringFailed(Exception):
-    def __init__(self, node: Node, reason: str) -> None:
+    def __init__(self, node: Node, reason: str, padded_by: Iterable[Node] = ()) -> None:
+        """`padded_by` are nodes whose results it could take if they were in an earlier group."""
         super().__init__(reason)
-        self.node, self.reason = node, reason
+        self.node, self.reason, self.padded_by = node, reason, set(padded_by)
 
 
 def _apply(g: Builder, node: Node, rule: Rule) -> None:
     g.node, g.saturates = node, rule.saturates
     try:
-        result = rule.lower(g, node)
+        result = padding.apply(g, node, rule.lower)
         results = [result] if isinstance(result, Value | Tensor) else list(result)
         results += [None] * (len(node.outputs) - len(results))
         values = []
@@ -47,15 +50,10 @@ def _apply(g: Builder, node: Node, rule: Rule) -> None:
             f"please report it ({type(error).__name__})"
         ) from error
     finally:
-        g.saturates = True
+        g.saturates, g.sees_padding = True, False
 
 
 def _without_rule(node: Node) -> str:
-    if node.op == "TftrtTrim":
-        return (
-            "it cuts a plugin's result to a size that depends on data, which an engine cannot do; "
-            "the ops of tftrt_ops need no trim when they are given a size="
-        )
     if node.op in _LOOPS:
         return "branches and loops stay in TensorFlow; move the heavy work out of it"
     if node.op.endswith("PartitionedCall"):
@@ -85,7 +83,8 @@ def choose(
             tensor.require_fit()
     refusals = []
     for rule in rules:
-        g = Builder(settings, plugins)
+        g = Builder(settings, plugins, exporting)
+        g.may_pad = True
         try:
             for tensor in node.inputs:
                 if not tensor.node.known:
@@ -104,6 +103,8 @@ def lower(g: Builder, nodes: Iterable[Node], rules: Mapping[Node, Rule]) -> None
         if node in rules:
             try:
                 _apply(g, node, rules[node])
+            except NeedsExact as refusal:
+                raise LoweringFailed(node, str(refusal), refusal.sources) from refusal
             except Refusal as refusal:
                 raise LoweringFailed(node, str(refusal)) from refusal
         elif not node.refusal and _is_better_computed(node.outputs):

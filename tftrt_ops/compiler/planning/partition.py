@@ -5,14 +5,22 @@ outside that it depends on, so one pass over the graph places them all.
 """
 
 import collections
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from tftrt_ops.compiler.analysis.graph import Graph, Node
 from tftrt_ops.model.graphs import in_order
 
 
-def stages(graph: Graph, inside: Collection[Node], copied: Collection[Node]) -> list[list[Node]]:
-    """`copied` nodes go wherever they are read, and belong to no stage."""
+def stages(
+    graph: Graph,
+    inside: Collection[Node],
+    copied: Collection[Node],
+    after: Mapping[Node, Collection[Node]],
+) -> list[list[Node]]:
+    """`copied` nodes go wherever they are read, and belong to no stage.
+
+    `after` has, for some nodes, others that they depend on and may share no stage with.
+    """
     last: dict[Node, int] = {}  # The latest stage that a node depends on, or is in.
     ready: dict[Node, int] = {}  # The earliest stage that may read it.
     for node in graph.nodes:
@@ -20,11 +28,12 @@ def stages(graph: Graph, inside: Collection[Node], copied: Collection[Node]) -> 
         last[node] = max((last[source] for source in sources), default=-1)
         ready[node] = max((ready[source] for source in sources), default=0)
         if node in inside:
+            ready[node] = max([ready[node], *(last[source] + 1 for source in after.get(node, ()))])
             last[node] = ready[node]
         elif node not in copied:
             ready[node] = last[node] + 1
     stage = {node: last[node] for node in graph.nodes if node in inside}
-    _postpone(graph, stage, copied)
+    _postpone(graph, stage, copied, {source for each in after.values() for source in each})
     return _by_stage(stage)
 
 
@@ -35,14 +44,16 @@ def _by_stage(stage: dict[Node, int]) -> list[list[Node]]:
     return [members[number] for number in sorted(members)]
 
 
-def _postpone(graph: Graph, stage: dict[Node, int], copied: Collection[Node]) -> None:
+def _postpone(
+    graph: Graph, stage: dict[Node, int], copied: Collection[Node], pinned: set[Node]
+) -> None:
     """Moves work that only later stages read to the first of them, so that less crosses over."""
     readers = collections.defaultdict(list)
     for node in graph.nodes:
         for source in node.sources:
             readers[source].append(node)
     for members in reversed(_by_stage(stage)):
-        for part in connected(members):
+        for part in filter(pinned.isdisjoint, connected(members)):
             first = [reader for node in part for reader in readers[node]]
             reached = in_order(first, lambda node: readers[node] if node in copied else [])
             others = {node for node in reached if node not in copied}.difference(part)

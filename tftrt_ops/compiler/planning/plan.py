@@ -16,8 +16,9 @@ from tftrt_ops.compiler.emitting.builder import Builder, too_wide
 from tftrt_ops.compiler.emitting.network import Plugin
 from tftrt_ops.compiler.emitting.patterns_norms import with_native_norms
 from tftrt_ops.compiler.emitting.registry import Rule
-from tftrt_ops.compiler.engines.recipe import Port, WeightRef
+from tftrt_ops.compiler.engines.recipe import NO_COUNT, Port, WeightRef
 from tftrt_ops.compiler.planning import lower, partition
+from tftrt_ops.compiler.planning.leaving import Leaving
 from tftrt_ops.compiler.planning.prepare import Prepared, improve, is_work, prepare
 from tftrt_ops.model import report
 from tftrt_ops.model.settings import Settings
@@ -35,10 +36,12 @@ class Edge:
     name: str  # The ONNX model's.
     dtype: tf.DType
     shape: tf.TensorShape  # For all inputs. The engine may take less, if samples gave a rank.
+    counts: tuple[int, ...] = ()  # These two are as in a `Port`.
+    check: int = NO_COUNT
 
     @property
     def port(self) -> Port:
-        return Port(self.name, self.dtype.name)
+        return Port(self.name, self.dtype.name, self.counts, self.check)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,12 +105,15 @@ def plan(
 ) -> Plan:
     """`ranks` are those that samples showed for tensors, and `left_out` gives nodes' reasons."""
     prepared = prepare(flat, settings, ranks or {}, left_out or {})
+    after: dict[Node, set[Node]] = {}
     while True:
         try:
-            groups = _lower(prepared, _divide(prepared, settings), settings)
+            groups = _lower(prepared, _divide(prepared, after, settings), settings)
             break
         except lower.LoweringFailed as failure:
-            prepared.refuse(failure.node, failure.reason)
+            if failure.padded_by <= after.setdefault(failure.node, set()):
+                prepared.refuse(failure.node, failure.reason)
+            after[failure.node] |= failure.padded_by
     graph = prepared.graph
     simplified = GraphDef(versions=flat.graph.versions, library=flat.graph.library)
     simplified.node.extend(node.to_proto() for node in graph.nodes)
@@ -142,9 +148,11 @@ def unknown_ranks(
     ]
 
 
-def _divide(prepared: Prepared, settings: Settings) -> list[list[Node]]:
+def _divide(
+    prepared: Prepared, after: Mapping[Node, set[Node]], settings: Settings
+) -> list[list[Node]]:
     while True:
-        stages = partition.stages(prepared.graph, prepared.rules, prepared.copied)
+        stages = partition.stages(prepared.graph, prepared.rules, prepared.copied, after)
         count = len(prepared.rules)
         for members in stages:
             _keep_wide_values_whole(prepared, members)
@@ -215,6 +223,7 @@ def _lower(prepared: Prepared, stages: Sequence[Sequence[Node]], settings: Setti
         nodes = sorted(own, key=position.__getitem__)
         entering = dict.fromkeys(t for node in nodes for t in node.inputs if t.node not in own)
         g = Builder(settings)
+        g.may_pad = True
         for tensor in entering:
             if tensor not in graph.weights:
                 g.take(tensor)
@@ -241,9 +250,15 @@ def _group(
     rules: Mapping[Node, Rule],
 ) -> Group:
     inputs, outputs = _edges("input", list(g.inputs)), _edges("output", results)
+    leaving = Leaving(g, results)
+    outputs = [
+        dataclasses.replace(edge, counts=counts, check=leaving.check)
+        for edge, counts in zip(outputs, leaving.counts, strict=True)
+    ]
+    named_results = {edge.name: y for edge, y in zip(outputs, leaving.values, strict=True)}
     written = network.write(
         {edge.name: value for edge, value in zip(inputs, g.inputs.values(), strict=True)},
-        {edge.name: g.result(tensor) for edge, tensor in zip(outputs, results, strict=True)},
+        {**named_results, **leaving.count_outputs},
         inline=False,
     )
     named = {name: str(constant.variable) for name, constant in written.weights.items()}

@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis.flat import Array, Weight
 from tftrt_ops.compiler.emitting.builder import held_as
 from tftrt_ops.compiler.emitting.network import OPSET, narrowed
-from tftrt_ops.compiler.planning.plan import Group
+from tftrt_ops.compiler.engines.recipe import NO_COUNT, count_name
+from tftrt_ops.compiler.planning.plan import Edge, Group
 
 
 def available() -> bool:
@@ -30,6 +32,24 @@ def session(model: onnx.ModelProto) -> Any:
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
+
+
+class FallsBack(Exception):
+    def __init__(self) -> None:
+        super().__init__("the data of this call gives a size that it was not built for")
+
+
+def _trimmed(edge: Edge, found: Mapping[str, Array]) -> Array:
+    if edge.check != NO_COUNT and found[count_name(edge.check)] < 0:
+        raise FallsBack
+    array = found[edge.name]
+    shape = [*array.shape]
+    for axis, number in enumerate(edge.counts):
+        if number != NO_COUNT:
+            shape[axis] = int(found[count_name(number)])
+        if not 0 <= shape[axis] <= array.shape[axis]:
+            raise FallsBack
+    return array.ravel()[: math.prod(shape)].reshape(shape)
 
 
 class Reference:
@@ -61,7 +81,7 @@ class Reference:
                 found.update(zip(nodes[0].output, held, strict=True))
             else:
                 found.update(self._run(i, found))
-        return [found[edge.name].astype(edge.dtype.as_numpy_dtype) for edge in group.outputs]
+        return [_trimmed(edge, found).astype(edge.dtype.as_numpy_dtype) for edge in group.outputs]
 
     def _run(self, step: int, found: Mapping[str, Array]) -> dict[str, Array]:
         nodes = self._steps[step]

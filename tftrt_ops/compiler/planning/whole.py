@@ -41,7 +41,7 @@ def lower_whole(
     if faults := [node for node in prepared.outside() if node.name not in done]:
         raise _cannot(faults)
 
-    g, ports, results = Builder(settings, plugins), {}, {}
+    g, ports, results = Builder(settings, plugins, exporting=True), {}, {}
     try:
         for name, tensor in feeds.items():
             g.node = tensor.node

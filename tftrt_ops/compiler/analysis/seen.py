@@ -1,0 +1,50 @@
+"""The largest shapes that the samples gave some tensors. Their nodes carry them as attributes."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import tensorflow as tf
+
+from tftrt_ops.compiler.analysis import dims
+from tftrt_ops.compiler.analysis.dims import Atom, Dim
+from tftrt_ops.compiler.analysis.flat import FlatGraph, GraphDef
+from tftrt_ops.compiler.analysis.graph import Node, Tensor
+
+_MARK = "_tftrt_largest_shape"
+_FUNCTIONS: Mapping[str, Callable[[int, int], int]] = {
+    "min": min,
+    "max": max,
+    "broadcast": max,
+    "floordiv": lambda a, b: a // max(b, 1),
+}
+
+
+def marked(flat: FlatGraph, shapes: Mapping[str, Sequence[int]]) -> FlatGraph:
+    """`shapes` are those of nodes' first outputs, by the nodes' names."""
+    graph = GraphDef()
+    graph.CopyFrom(flat.graph)
+    for node in graph.node:
+        if node.name in shapes:
+            node.attr[_MARK].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
+    return dataclasses.replace(flat, graph=graph)
+
+
+def shape_of(node: Node) -> list[int] | None:
+    attr = node.definition.attr
+    return [dim.size for dim in attr[_MARK].shape.dim] if _MARK in attr else None
+
+
+def estimate(size: Dim, unseen: int) -> int:
+    """The size when each free axis is at its longest, or is `unseen` if that is not known."""
+
+    def length(atom: Atom) -> int:
+        if atom.kind != "axis":
+            lengths = (estimate(operand, unseen) for operand in atom.operands)
+            return functools.reduce(_FUNCTIONS[atom.kind], lengths)
+        tensor: Tensor = atom.home[0]
+        shape = shape_of(tensor.node)
+        return int(shape[atom.home[1]]) if shape and len(shape) == tensor.rank else unseen
+
+    return sum(n * math.prod(map(length, atoms)) for atoms, n in dims.terms(size).items())
