@@ -28,49 +28,39 @@ absl::Status EngineShapes(shape_inference::InferenceContext* c) {
 }
 
 // TensorFlow keeps int32 on the host, so those tensors are in lists of their own. `argument_types`
-// and `result_types` give the order that the engine and the fallback have them in. The fallback
-// takes the variables after the arguments. They are constants here, so the op has no state.
-REGISTER_OP("TftrtEngine")
+// and `result_types` give the order that the engine and the fallback have them in.
+#define TFTRT_REGISTER_ENGINE_OP(name)                     \
+  REGISTER_OP(name)                                        \
+      .Output("outputs: Tout")                             \
+      .Output("host_outputs: Nout * int32")                \
+      .Attr("Tin: list({float, half, int64, bool}) >= 0")  \
+      .Attr("Nin: int >= 0")                               \
+      .Attr("Tout: list({float, half, int64, bool}) >= 0") \
+      .Attr("Nout: int >= 0")                              \
+      .Attr("argument_types: list(type) >= 0")             \
+      .Attr("result_types: list(type)")                    \
+      .Attr("result_shapes: list(shape)")                  \
+      .Attr("engine_name: string")                         \
+      .Attr("fallback: func")                              \
+      .Attr("fast_calls: bool = true")                     \
+      .Attr("allow_build: bool = true")                    \
+      .SetShapeFn(EngineShapes)
+
+// The fallback takes the variables after the arguments. They are constants here, so the op has no
+// state.
+TFTRT_REGISTER_ENGINE_OP("TftrtEngine")
     .Input("file: string")
     .Input("inputs: Tin")
     .Input("host_inputs: Nin * int32")
     .Input("variables: Tvariables")
-    .Output("outputs: Tout")
-    .Output("host_outputs: Nout * int32")
-    .Attr("Tin: list({float, half, int64, bool}) >= 0")
-    .Attr("Nin: int >= 0")
-    .Attr("Tvariables: list({resource}) >= 0")
-    .Attr("Tout: list({float, half, int64, bool}) >= 0")
-    .Attr("Nout: int >= 0")
-    .Attr("argument_types: list(type) >= 0")
-    .Attr("result_types: list(type)")
-    .Attr("result_shapes: list(shape)")
-    .Attr("engine_name: string")
-    .Attr("fallback: func")
-    .Attr("fast_calls: bool = true")
-    .Attr("allow_build: bool = true")
-    .SetShapeFn(EngineShapes);
+    .Attr("Tvariables: list({resource}) >= 0");
 
 // The same, with the file and the variables that TftrtBindSources was given under `binding`. Each
 // argument of a function costs the host microseconds a call, and a model may have hundreds.
-REGISTER_OP("TftrtBoundEngine")
+TFTRT_REGISTER_ENGINE_OP("TftrtBoundEngine")
     .Input("inputs: Tin")
     .Input("host_inputs: Nin * int32")
-    .Output("outputs: Tout")
-    .Output("host_outputs: Nout * int32")
-    .Attr("Tin: list({float, half, int64, bool}) >= 0")
-    .Attr("Nin: int >= 0")
-    .Attr("Tout: list({float, half, int64, bool}) >= 0")
-    .Attr("Nout: int >= 0")
-    .Attr("argument_types: list(type) >= 0")
-    .Attr("result_types: list(type)")
-    .Attr("result_shapes: list(shape)")
-    .Attr("engine_name: string")
-    .Attr("fallback: func")
-    .Attr("fast_calls: bool = true")
-    .Attr("allow_build: bool = true")
-    .Attr("binding: string")
-    .SetShapeFn(EngineShapes);
+    .Attr("binding: string");
 
 // The binding lasts while `keeper` does.
 REGISTER_OP("TftrtBindSources")
