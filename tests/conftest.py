@@ -6,6 +6,7 @@ from support import memory
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Tests start more processes.
+os.environ.setdefault("TFTRT_OPS_TIMING_CACHE", "off")  # Tests leave the home folder alone.
 
 import tftrt_ops
 from tftrt_ops import tensorrt_setup

@@ -3,6 +3,8 @@
 #include <numeric>
 
 #include "cc/core/log.h"
+#include "cc/engine/precisions.h"
+#include "cc/engine/timing_file.h"
 #include "cc/engine/weights.h"
 #include "cc/tensorrt/library.h"
 #include "cc/tensorrt/plugin.h"
@@ -24,7 +26,7 @@ struct Held {
 
   Owned<trt::IBuilder> builder;
   int ordinal = 0;
-  std::map<int, std::string> timings;  // For each GPU.
+  std::map<std::string, std::string> timings;  // By the name of their file.
 };
 
 Status CheckBatches(const Recipe& recipe, const Batches& batches) {
@@ -56,7 +58,7 @@ class Job {
         batches_(batches),
         plugins_(switches.deterministic, /*zero_outputs=*/!batches.data.empty()) {}
 
-  Status Run(const ReadVariable& read, std::string& timings, Built& built) {
+  Status Run(const ReadVariable& read, const TimingFile& kept, std::string& timings, Built& built) {
     builder_ = trt::NewBuilder(trt::Logger());
     if (!builder_) return Failure("TensorRT gave no builder");
     trt::SetBuilderAllocator(builder_.get(), &device_.memory);
@@ -69,13 +71,16 @@ class Job {
     TFTRT_TRY(FindInputs());
     TFTRT_TRY(Configure());
     timings_.reset(trt::CreateTimingCache(config_.get(), timings.data(), timings.size()));
-    if (timings_) trt::SetTimingCache(config_.get(), timings_.get(), /*ignore_mismatch=*/false);
+    if (timings_) {
+      AddTimings(kept.Read());
+      trt::SetTimingCache(config_.get(), timings_.get(), /*ignore_mismatch=*/false);
+    }
 
     std::optional<MessageScope> errors(std::in_place);
     Owned<trt::IHostMemory> plan(trt::BuildPlan(builder_.get(), network_.get(), config_.get()));
     if (!plan && recipe_.precision == "FP32" &&
         errors->Summary("").find(kWantsHalf) != std::string::npos) {
-      AllowHalfWhereDeclared();
+      AllowHalfWhereDeclared(network_.get(), config_.get());
       errors.emplace();
       plan.reset(trt::BuildPlan(builder_.get(), network_.get(), config_.get()));
     }
@@ -84,8 +89,9 @@ class Job {
     if (calibrator_ && calibrator_->cache().empty()) return Failure("calibration failed", *errors);
     built.plan = trt::View(plan.get());
     if (calibrator_) built.calibration = calibrator_->cache();
-    const Owned<trt::IHostMemory> timed(timings_ ? trt::SerializeTimings(timings_.get()) : nullptr);
-    if (timed) timings = trt::View(timed.get());
+    if (!timings_) return Ok();
+    timings = Timings();
+    kept.Update([&](std::string_view latest) { return AddTimings(latest), Timings(); });
     return Ok();
   }
 
@@ -94,6 +100,20 @@ class Job {
     return Unsupported(what, " (", errors.Summary("it gave no reason"), ")");
   }
   Status Failure(const std::string& what) const { return Failure(what, errors_); }
+
+  // TensorRT passes over those of another GPU or version, and its complaint is of no interest.
+  void AddTimings(std::string_view bytes) {
+    if (bytes.empty()) return;
+    const MessageScope ignored;
+    const Owned<trt::ITimingCache> more(
+        trt::CreateTimingCache(config_.get(), bytes.data(), bytes.size()));
+    if (more) trt::CombineTimings(timings_.get(), more.get(), /*ignore_mismatch=*/false);
+  }
+
+  std::string Timings() const {
+    const Owned<trt::IHostMemory> bytes(trt::SerializeTimings(timings_.get()));
+    return bytes ? std::string(trt::View(bytes.get())) : "";
+  }
 
   Status Parse(const ReadVariable& read, int& failed_node) {
     TFTRT_TRY(trt::CheckOwnPlugins(file_.onnx));
@@ -131,7 +151,7 @@ class Job {
       trt::SetPoolLimit(config, trt::MemoryPoolType::kWORKSPACE, recipe_.workspace);
     }
     if (!switches_.tf32) trt::ClearFlag(config, trt::BuilderFlag::kTF32);
-    if (recipe_.precision != "FP32") trt::SetFlag(config, trt::BuilderFlag::kFP16);
+    if (recipe_.precision != "FP32") AllowHalfUnlessMarked(network_.get(), config);
     trt::SetPreviewFeature(config, trt::PreviewFeature::kPROFILE_SHARING_0806, true);
     trt::SetMostAuxStreams(config, 0);  // The pool's memory is safe on one stream only.
     if (!HasOthersPlugins()) {          // Each context would make handles that nothing uses.
@@ -145,28 +165,6 @@ class Job {
     if (trt::AddProfile(config, profile) < 0) return Failure("TensorRT refused its shapes");
     const bool has_scales = !batches_.data.empty() || !file_.calibration.empty();
     return recipe_.precision == "INT8" && has_scales ? Calibrate(std::move(ranges)) : Ok();
-  }
-
-  // The flag that admits float16 also lets any layer round to it, so the float32 ones are pinned.
-  void AllowHalfWhereDeclared() {
-    using trt::DataType;
-    trt::SetFlag(config_.get(), trt::BuilderFlag::kFP16);
-    trt::SetFlag(config_.get(), trt::BuilderFlag::kPREFER_PRECISION_CONSTRAINTS);
-    auto is = [](const trt::ITensor* tensor, DataType type) {
-      return tensor && trt::ElementTypeOf(tensor) == type;
-    };
-    for (int i = 0; i < trt::LayerCount(network_.get()); ++i) {
-      const trt::ILayer* layer = trt::LayerAt(network_.get(), i);
-      const bool reads_floats =
-          trt::InputCount(layer) > 0 && is(trt::InputAt(layer, 0), DataType::kFLOAT);
-      for (int o = 0; o < trt::OutputCount(layer); ++o) {
-        const bool writes_floats = is(trt::OutputAt(layer, o), DataType::kFLOAT);
-        if (writes_floats) trt::SetOutputType(layer, o, DataType::kFLOAT);
-        if (writes_floats || (reads_floats && is(trt::OutputAt(layer, o), DataType::kBOOL))) {
-          trt::SetPrecision(layer, DataType::kFLOAT);
-        }
-      }
-    }
   }
 
   bool HasOthersPlugins() const {
@@ -268,8 +266,9 @@ Status Build(Device& device, Switches switches, const File& file, const ReadVari
   std::lock_guard lock(trt::BuildsOrCaptures());
   const auto held = std::static_pointer_cast<Held>(HoldBuilder());
   if (!held->builder) held->builder = trt::NewBuilder(trt::Logger()), held->ordinal = gpu.ordinal;
+  const TimingFile kept(built.host, file.recipe.level);
   try {
-    return Job(device, switches, file, batches).Run(read, held->timings[gpu.ordinal], built);
+    return Job(device, switches, file, batches).Run(read, kept, held->timings[kept.name()], built);
   } catch (const std::exception& error) {  // The parser throws some of its errors.
     return Unsupported("TensorRT could not take it (", error.what(), ")");
   }

@@ -293,6 +293,7 @@ inline constexpr Method<IBuilderConfig, void(PreviewFeature, bool)> SetPreviewFe
 inline constexpr Method<IBuilderConfig, void(int32_t)> SetOptimizationLevel{51};
 inline constexpr Method<IBuilderConfig, void(int32_t)> SetMostAuxStreams{58};
 inline constexpr Method<ITimingCache, IHostMemory*()> SerializeTimings{2};
+inline constexpr Method<ITimingCache, bool(const ITimingCache*, bool)> CombineTimings{3};
 
 using Bound = OptProfileSelector;
 inline constexpr Method<IOptimizationProfile, bool(const char*, Bound, Dims)> BoundShape{2};
@@ -315,6 +316,7 @@ inline constexpr Method<INetworkDefinition, ILayer*(ITensor*, DataType)> AddCast
 
 inline constexpr Method<ILayer, LayerType()> TypeOfLayer{2};
 inline constexpr Method<ILayer, void(const char*)> SetLayerName{3};
+inline constexpr Method<ILayer, const char*()> LayerName{4};
 inline constexpr Method<ILayer, int32_t()> InputCount{5};
 inline constexpr Method<ILayer, ITensor*(int32_t)> InputAt{6};
 inline constexpr Method<ILayer, int32_t()> OutputCount{7};

@@ -308,6 +308,7 @@ int main() {
   METHOD(AddCast, INetworkDefinition, mImpl, addCast);
   METHOD(TypeOfLayer, ILayer, mLayer, getType);
   METHOD(SetLayerName, ILayer, mLayer, setName);
+  METHOD(LayerName, ILayer, mLayer, getName);
   METHOD(InputCount, ILayer, mLayer, getNbInputs);
   METHOD(InputAt, ILayer, mLayer, getInput);
   METHOD(OutputCount, ILayer, mLayer, getNbOutputs);
@@ -354,6 +355,7 @@ int main() {
   METHOD(SetOptimizationLevel, IBuilderConfig, mImpl, setBuilderOptimizationLevel);
   METHOD(SetMostAuxStreams, IBuilderConfig, mImpl, setMaxAuxStreams);
   METHOD(SerializeTimings, ITimingCache, mImpl, serialize);
+  METHOD(CombineTimings, ITimingCache, mImpl, combine);
   METHOD(BoundShape, IOptimizationProfile, mImpl, setDimensions);
   METHOD(BoundValues, IOptimizationProfile, mImpl, setShapeValues);
   METHOD(NameOf, ITensor, mImpl, getName);
