@@ -13,13 +13,20 @@ bool IsHostArgument(const Node* node) {
   return type == DT_INT32 || type == DT_STRING || type == DT_RESOURCE;
 }
 
+// From the CPU, a variable's handle would be sent to the engine at every step.
+bool EntersLoopForGood(const Node* node) {
+  bool is_constant = false;
+  return node->type_string() == "Enter" && node->output_type(0) == DT_RESOURCE &&
+         TryGetNodeAttr(node->attrs(), "is_constant", &is_constant) && is_constant;
+}
+
 bool PassesOn(const Node* node) {
   const EdgeSet& edges = node->out_edges();
-  return node->type_string() == "Identity" &&
+  return (node->type_string() == "Identity" || EntersLoopForGood(node)) &&
          std::any_of(edges.begin(), edges.end(), [](const Edge* e) { return !e->dst()->IsSink(); });
 }
 
-// The argument and the Identity nodes that inlining has put after it, or none if they must stay.
+// The argument and the nodes that calls and loops have put after it, or none if they must stay.
 std::vector<Node*> Movable(Node* argument, const Node* engine) {
   std::vector<Node*> nodes{argument};
   bool is_used = false, reaches_engine = false;
