@@ -8,6 +8,7 @@ namespace tftrt::engine {
 namespace {
 
 constexpr size_t kContextBytes = 4 << 20;  // What a context takes beside scratch, on an H200.
+constexpr int kBudgetParts = 8;  // Contexts are made ahead of need only within one of these.
 constexpr size_t kScratchAlignment = 512;
 
 bool Covers(const Range& range, const Extents& shape) {
@@ -34,7 +35,9 @@ Status CheckTypes(const Recipe& recipe, const std::vector<Argument>& arguments) 
 }
 
 Engine::Engine(Device& device, Recipe recipe)
-    : device_(device), recipe_(std::move(recipe)), replays_(recipe_.name) {}
+    : device_(device),
+      recipe_(std::move(recipe)),
+      replays_(recipe_.name, [this](auto retired) { KeepSpare(retired->Dismantle()); }) {}
 
 Status Engine::Load(Device& device, Recipe recipe, std::string_view plan,
                     std::shared_ptr<Engine>& engine) {
@@ -57,6 +60,14 @@ Status Engine::Load(Device& device, Recipe recipe, std::string_view plan,
 }
 
 std::vector<std::string> Engine::Layers() const { return plan_.Layers(); }
+
+bool Engine::Takes(const std::vector<Argument>& arguments) const {
+  auto covers = [](const Port& port, const Argument& each) {
+    return Covers(*port.range, each.shape);
+  };
+  const std::vector<Port>& ports = recipe_.inputs;
+  return std::equal(ports.begin(), ports.end(), arguments.begin(), arguments.end(), covers);
+}
 
 Status Engine::CheckShapes(const std::vector<Argument>& arguments) const {
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -85,21 +96,60 @@ std::vector<const void*> Engine::Addresses(const std::vector<Argument>& argument
   return addresses;
 }
 
-Status Engine::Record(const std::vector<Argument>& arguments,
-                      std::unique_ptr<trt::Recording>& recording) {
-  if (!CheckShapes(arguments).ok()) return Unsupported("the engine does not cover these shapes");
+Status Engine::CheckReplayable() const {
   if (!recipe_.replayable) {
     return Unsupported("it has control flow, a size that depends on data, or a plugin that may ",
                        "work on the host");
   }
+  for (const Executor::Tensor& input : executor_.inputs()) {
+    if (input.is_value) return Unsupported("the values of an input decide a shape");
+  }
+  return executor_.has_values() ? Unsupported("an output is a shape") : Ok();
+}
+
+void Engine::PrepareToRecord() {
+  if (!CheckReplayable().ok() || trt::TacticSourcesOfEngine(plan_.engine()) & kLibraryTactics)
+    return;
+  auto varies = [](const Port& port) { return port.range->min != port.range->max; };
+  const bool any_varies = std::any_of(recipe_.inputs.begin(), recipe_.inputs.end(), varies);
+  std::call_once(prepared_, [&] {
+    for (int left = any_varies ? trt::Replays::kMostRecordings : 1; left > 0; --left) {
+      std::list<Spare> made(1);
+      if (!made.front().reservation.Add(kContextBytes, kBudgetParts).ok() ||
+          !trt::NewContext(plan_.engine(), /*profile=*/0, device_.memory,
+                           made.front().parts.context)
+               .ok()) {
+        return;
+      }
+      std::lock_guard lock(spares_mutex_);
+      spares_.splice(spares_.end(), made);
+    }
+  });
+}
+
+// The recording that is about to be made reserves for it.
+void Engine::KeepSpare(trt::Recording::Parts parts) {
+  std::lock_guard lock(spares_mutex_);
+  spares_.emplace_front().parts = std::move(parts);
+}
+
+void Engine::GiveSpare(trt::Recording& recording) {
+  std::lock_guard lock(spares_mutex_);
+  if (spares_.empty()) return;
+  recording.Adopt(std::move(spares_.front().parts));
+  spares_.pop_front();
+}
+
+Status Engine::Record(const std::vector<Argument>& arguments,
+                      std::unique_ptr<trt::Recording>& recording) {
+  if (!Takes(arguments)) return Unsupported("the engine does not cover these shapes");
+  TFTRT_TRY(CheckReplayable());
   std::vector<trt::Binding> inputs, outputs;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Executor::Tensor& input = executor_.inputs()[i];
-    if (input.is_value) return Unsupported("the values of an input decide a shape");
     if (Volume(arguments[i].shape) == 0) return Unsupported("an input is empty");
     if (!input.absent) inputs.push_back(BindingOf(input, arguments[i].shape));
   }
-  if (executor_.has_values()) return Unsupported("an output is a shape");
   for (const Executor::Tensor& output : executor_.outputs())
     outputs.push_back(BindingOf(output, {}));
 
@@ -112,6 +162,7 @@ Status Engine::Record(const std::vector<Argument>& arguments,
   }
   replays_.CountAttempt();
   auto made = std::make_unique<trt::Recording>(device_.memory, inputs, outputs);
+  GiveSpare(*made);
   TFTRT_TRY(made->Open(plan_.engine(), /*profile=*/0));
   TFTRT_TRY(trt::AddStagedBytes(made->outputs(), staged));
   TFTRT_TRY(reservation.Add(staged));

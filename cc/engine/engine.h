@@ -1,6 +1,8 @@
 // A plan that is loaded on one device. Any number of threads may call it.
 #pragma once
 
+#include <list>
+
 #include "cc/engine/executor.h"
 #include "cc/tensorrt/replays.h"
 
@@ -17,12 +19,26 @@ class TFTRT_API Engine {
   Status Run(const std::vector<Argument>& arguments, const MakeOutput& make_output, bool may_replay,
              bool deterministic);
 
+  // Whether it was built for these arguments' shapes.
+  bool Takes(const std::vector<Argument>& arguments) const;
+
+  // Makes the contexts that recordings will need, so that no call has to wait for one.
+  void PrepareToRecord();
+
   const Recipe& recipe() const { return recipe_; }
   std::vector<std::string> Layers() const;
 
  private:
+  struct Spare {
+    trt::Reservation reservation;
+    trt::Recording::Parts parts;
+  };
+
   Engine(Device& device, Recipe recipe);
 
+  Status CheckReplayable() const;
+  void KeepSpare(trt::Recording::Parts parts);
+  void GiveSpare(trt::Recording& recording);
   Status CheckShapes(const std::vector<Argument>& arguments) const;
   Status Enqueue(const std::vector<Argument>& arguments, const MakeOutput& make_output);
   Status Record(const std::vector<Argument>& arguments, std::unique_ptr<trt::Recording>& recording);
@@ -35,6 +51,9 @@ class TFTRT_API Engine {
   trt::LoadedPlan plan_;
   trt::DeviceMemory scratch_;  // One stream runs every call, so all contexts share it.
   Executor executor_;          // Guarded by the replays' turn.
+  std::once_flag prepared_;
+  std::mutex spares_mutex_;
+  std::list<Spare> spares_;
   trt::Replays replays_;
 };
 

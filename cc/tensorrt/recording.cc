@@ -14,6 +14,17 @@ Recording::Recording(StreamMemory& memory, std::vector<Binding> inputs,
 
 Recording::~Recording() = default;
 
+void Recording::Adopt(Parts parts) {
+  context_ = std::move(parts.context);
+  courier_ = std::move(parts.courier);
+}
+
+Recording::Parts Recording::Dismantle() {
+  (void)WaitFor(memory_.stream());  // A stream that has failed runs nothing more.
+  graph_.reset();
+  return {std::move(context_), std::move(courier_)};
+}
+
 Status Recording::OpenCopy(std::string_view plan, int profile, ILogger& logger) {
   if (!copy_.Load(plan, logger, &memory_).ok()) {
     return Unsupported("TensorRT could not load a copy of the engine");
@@ -22,7 +33,7 @@ Status Recording::OpenCopy(std::string_view plan, int profile, ILogger& logger) 
 }
 
 Status Recording::Open(const ICudaEngine* engine, int profile) {
-  TFTRT_TRY(NewContext(engine, profile, memory_, context_));
+  if (!context_) TFTRT_TRY(NewContext(engine, profile, memory_, context_));
   for (const Binding& input : inputs_) {
     if (!SetInputShape(context_.get(), input.name.c_str(), ToDims(input.shape))) {
       return Unsupported("the engine does not take the shape ", input.shape);

@@ -36,11 +36,23 @@ struct Binding {
 // recording owns. All of it happens on the memory's stream.
 class TFTRT_API Recording {
  public:
+  // What is slow to make and to free, and can serve another recording of the same engine.
+  struct Parts {
+    Owned<IExecutionContext> context;
+    std::unique_ptr<Courier> courier = Courier::New();
+  };
+
   Recording(StreamMemory& memory, std::vector<Binding> inputs, std::vector<Binding> outputs);
   ~Recording();
 
-  // Makes the context and works out the shapes of the outputs. Nothing runs on the GPU yet. The
-  // engine must let contexts share the profile, and outlive this object.
+  // Before Open.
+  void Adopt(Parts parts);
+
+  // Waits until the GPU is done with the recording, which is then of no more use.
+  Parts Dismantle();
+
+  // Makes a context if it has none, and works out the shapes of the outputs. Nothing runs on the
+  // GPU yet. The engine must let contexts share the profile, and outlive this object.
   Status Open(const ICudaEngine* engine, int profile);
 
   // The same, on a copy of the engine that is loaded from `plan`.

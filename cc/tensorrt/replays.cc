@@ -7,8 +7,10 @@ namespace tftrt::trt {
 namespace {
 
 constexpr int kCallsBeforeRecording = 8;
-constexpr int kMostRecordings = 8, kMostFailures = 8;  // For one engine.
-constexpr size_t kMostShapesCounted = 256;             // For one engine.
+// With no replay of the other meanwhile. So shapes that take turns never push each other out.
+constexpr int kCallsBeforeReplacing = 16;
+constexpr int kMostFailures = 8;            // For one engine.
+constexpr size_t kMostShapesCounted = 256;  // For one engine.
 constexpr int64_t kDefaultBudgetMiB = 2048;
 constexpr size_t kMostStagedBytes = 32 << 20;  // Copying more costs what a replay saves.
 // cuBLAS and cuDNN handles lie outside the framework's memory. These are what they take on an
@@ -41,11 +43,11 @@ Status ReadBudget(int64_t& mib) {
 
 Reservation::~Reservation() { reserved_by_all -= bytes_; }
 
-Status Reservation::Add(size_t more) {
+Status Reservation::Add(size_t more, int parts) {
   int64_t budget;
   TFTRT_TRY(ReadBudget(budget));
   bytes_ += more;
-  if (DivUp<int64_t>(reserved_by_all += more, 1 << 20) <= budget) return Ok();
+  if (DivUp<int64_t>(reserved_by_all += more, 1 << 20) <= budget / parts) return Ok();
   return Unsupported("recordings may hold ", budget, " MiB in all, and this one needs at least ",
                      DivUp(bytes_, 1 << 20), ". Raise TFTRT_OPS_REPLAY_MIB");
 }
@@ -68,7 +70,8 @@ std::shared_mutex& BuildsOrCaptures() {
   return *mutex;
 }
 
-Replays::Replays(std::string name) : name_(std::move(name)) {
+Replays::Replays(std::string name, Retire retire)
+    : name_(std::move(name)), retire_(std::move(retire)) {
   std::lock_guard lock(TheTable().mutex);
   TheTable().engines.push_back(this);
 }
@@ -89,7 +92,26 @@ void Replays::Count(const Key& key) {
     }
   }
   Entry& entry = entries_[key];
-  entry.calls = std::min(entry.calls + 1, kCallsBeforeRecording);
+  if (entry.calls == 0) entry.time = ++clock_;
+  entry.calls = std::min(entry.calls + 1, kCallsBeforeReplacing);
+}
+
+Replays::Entry* Replays::Outdone(Entry& entry) {
+  if (!entry.waiting || entry.calls < kCallsBeforeReplacing) return nullptr;
+  Entry* oldest = nullptr;
+  for (auto& [key, other] : entries_) {
+    if (other.recording && (!oldest || other.time < oldest->time)) oldest = &other;
+  }
+  if (oldest && oldest->time < entry.time) return oldest;
+  entry.calls = 0;
+  return nullptr;
+}
+
+std::unique_ptr<Recording> Replays::Evict(Entry& entry) {
+  --attempts_, --recorded_;
+  reservation_.bytes_ -= entry.bytes;
+  reserved_by_all -= entry.bytes;
+  return std::exchange(entry, {}).recording;
 }
 
 bool Replays::Serve(const Key& key, const std::function<bool()>& ready, const Record& record,
@@ -98,21 +120,30 @@ bool Replays::Serve(const Key& key, const std::function<bool()>& ready, const Re
   const auto found = entries_.find(key);
   if (found == entries_.end()) return false;
   Entry& entry = found->second;
-  if (!entry.tried && entry.calls == kCallsBeforeRecording && ready()) {
+  Entry* outdone = Outdone(entry);
+  if (outdone || (!entry.tried && entry.calls >= kCallsBeforeRecording && ready())) {
     const std::unique_lock alone(recording_, std::try_to_lock);
     const std::shared_lock no_builds(BuildsOrCaptures(), std::try_to_lock);
     if (!alone || !no_builds) return false;
-    entry.tried = true;
-    lock.unlock();
     std::unique_ptr<Recording> recording;
+    if (outdone && recorded_ == kMostRecordings) recording = Evict(*outdone);
+    entry.tried = true;
+    entry.waiting = false;
+    entry.refusal.clear();
+    lock.unlock();
+    if (recording) retire_(std::move(recording));
+    const size_t reserved = reservation_.bytes_;
     Status status = CheckLimits();
     if (status.ok()) status = record(recording);
     lock.lock();
+    entry.waiting = retire_ && !recording && recorded_ == kMostRecordings;
     entry.recording = std::move(recording);
+    entry.bytes = reservation_.bytes_ - reserved;
     entry.refusal = status.message();
   }
   if (!entry.recording) return false;
   ++entry.replays;
+  entry.time = ++clock_;
   replay(*entry.recording);
   return true;
 }

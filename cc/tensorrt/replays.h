@@ -17,7 +17,8 @@ class TFTRT_API Reservation {
   Reservation(const Reservation&) = delete;
   ~Reservation();
 
-  Status Add(size_t more);
+  // Fails if all reservations then hold more than one part in `parts` of the budget.
+  Status Add(size_t more, int parts = 1);
 
   // For the cuBLAS and cuDNN handles that TensorRT is about to make for an engine's plugins.
   Status AddHandles();
@@ -41,8 +42,13 @@ class TFTRT_API Replays {
   // The inputs' shapes, and whether op determinism is on.
   using Key = std::pair<std::vector<std::vector<int64_t>>, bool>;
   using Record = std::function<Status(std::unique_ptr<Recording>&)>;
+  // Takes a recording that has lost its place. The GPU may still be running it.
+  using Retire = std::function<void(std::unique_ptr<Recording>)>;
 
-  explicit Replays(std::string name);
+  static constexpr int kMostRecordings = 8;
+
+  // With `retire`, a shape in frequent use takes the place of the least recently used recording.
+  explicit Replays(std::string name, Retire retire = nullptr);
   ~Replays();
 
   // Gives the call's recording to `replay`, in turn, or returns false. If one is due and the engine
@@ -66,21 +72,30 @@ class TFTRT_API Replays {
  private:
   struct Entry {
     int calls = 0;
+    int64_t time = 0;  // Of its last replay, or else of the first of its `calls`.
     bool tried = false;
+    bool waiting = false;  // It was refused only for want of a place.
     std::unique_ptr<Recording> recording;
+    size_t bytes = 0;  // Its part of the reservation.
     std::string refusal;
     int64_t replays = 0;
   };
 
+  // For an entry that has waited long enough, the one whose place it takes. Otherwise null.
+  Entry* Outdone(Entry& entry);
+  std::unique_ptr<Recording> Evict(Entry& entry);
   Status CheckLimits() const;
 
   const std::string name_;
+  const Retire retire_;
 
   std::mutex recording_;  // Guards the group below.
-  int attempts_ = 0, recorded_ = 0;
+  int64_t attempts_ = 0;  // Less those whose recordings were retired.
+  int recorded_ = 0;
   Reservation reservation_;
 
-  std::mutex turn_;  // Also guards the entries.
+  std::mutex turn_;    // Also guards the group below.
+  int64_t clock_ = 0;  // It orders the entries' times.
   std::map<Key, Entry> entries_;
 };
 
