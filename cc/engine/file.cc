@@ -150,8 +150,22 @@ std::vector<WeightRef> ReadWeights(FieldReader& fields) {
   return weights;
 }
 
-Status ReadFields(File& file, bool has_plan) {
-  FieldReader fields(file.fields);
+// Takes them from the start of `rest`. Their headers' checksums make this file's identify them too.
+std::vector<std::string_view> ReadSpecialized(FieldReader& fields, std::string_view& rest) {
+  std::vector<std::string_view> files;
+  for (std::string at; fields.Has((at = Concat("specialized.", files.size(), ".")) + "size");) {
+    const std::string_view found = rest.substr(0, fields.Number(at + "size", INT64_MAX));
+    const uint32_t checksum = fields.Number(at + "checksum", UINT32_MAX);
+    const bool is_right = found.size() >= kHeaderBytes &&
+                          NumberAt<uint32_t>(found, kMagic.size()) == kFirstFileVersion &&
+                          NumberAt<uint32_t>(found, kHeaderBytes - 4) == checksum;
+    files.push_back(found.substr(0, is_right ? found.size() : 0));
+    rest.remove_prefix(found.size());
+  }
+  return files;
+}
+
+Status ReadFields(FieldReader& fields, File& file, bool has_plan) {
   Recipe& recipe = file.recipe;
   std::set<std::string> names;
   recipe.inputs = ReadPorts(fields, "input", names);
@@ -204,8 +218,9 @@ uint32_t Checksum(std::string_view bytes) {
 Status Parse(std::string_view bytes, File& file) {
   if (bytes.substr(0, kMagic.size()) != kMagic) return Invalid("it is not an engine's file");
   if (bytes.size() < kHeaderBytes) return Invalid("it is cut short");
-  if (const auto version = NumberAt<uint32_t>(bytes, kMagic.size()); version != kFileVersion) {
-    return Unsupported("it is in format version ", version, ", and this build reads version ",
+  const auto version = NumberAt<uint32_t>(bytes, kMagic.size());
+  if (version < kFirstFileVersion || version > kFileVersion) {
+    return Unsupported("it is in format version ", version, ", and this build reads up to ",
                        kFileVersion, ". Upgrade tftrt-ops");
   }
   if (Checksum(bytes.substr(0, kHeaderBytes - 4)) != NumberAt<uint32_t>(bytes, kHeaderBytes - 4)) {
@@ -230,12 +245,15 @@ Status Parse(std::string_view bytes, File& file) {
   TFTRT_TRY(take("ONNX model", file.onnx));
   TFTRT_TRY(take("calibration", file.calibration));
   file.plan_damage = take("plan", file.plan);
-  if (!rest.empty()) return Invalid(rest.size(), " bytes follow its end");
   TFTRT_TRY(Deserialize(fields, file.recipe.name, file.fields));
-  return ReadFields(file, /*has_plan=*/size > 0);
+  FieldReader reader(file.fields);
+  if (version > kFirstFileVersion) file.specialized = ReadSpecialized(reader, rest);
+  if (!rest.empty()) return Invalid(rest.size(), " bytes follow its end");
+  return ReadFields(reader, file, /*has_plan=*/size > 0);
 }
 
-// Answers {error}, or {name, fields} and the [offset, size] of the onnx, calibration and plan.
+// Answers {error}, or {name, fields} and the [offset, size] of the onnx, calibration and plan,
+// and of each specialized file.
 TFTRT_C_API const char* tftrt_parse_engine_file(const char* bytes, size_t size) {
   File file;
   Status status = Parse({bytes, size}, file);
@@ -250,7 +268,10 @@ TFTRT_C_API const char* tftrt_parse_engine_file(const char* bytes, size_t size) 
   auto span = [&](std::string_view part) {
     return Ints{part.data() - bytes, int64_t(part.size())};
   };
-  return Json(Json::Object{{"name", file.recipe.name},
+  std::vector<Ints> specialized;
+  for (std::string_view each : file.specialized) specialized.push_back(span(each));
+  return Json(Json::Object{{"specialized", specialized},
+                           {"name", file.recipe.name},
                            {"fields", fields},
                            {"onnx", span(file.onnx)},
                            {"calibration", span(file.calibration)},

@@ -7,7 +7,8 @@
 
 namespace tftrt::engine {
 
-inline constexpr uint32_t kFileVersion = 1;
+// The second adds specialized engines.
+inline constexpr uint32_t kFirstFileVersion = 1, kFileVersion = 2;
 
 // The header holds every section's checksum, so it identifies a file.
 inline constexpr size_t kHeaderBytes = 60;
@@ -62,6 +63,8 @@ struct File {
   Host built_for;
   std::string_view onnx, calibration, plan;
   Status plan_damage;  // All else is still of use, to build another.
+  // The files of the engines for exact shapes, not yet parsed. One with a wrong header is empty.
+  std::vector<std::string_view> specialized;
 };
 
 // Safe on any bytes.

@@ -3,20 +3,16 @@
 import ctypes
 import dataclasses
 import itertools
-import shutil
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from support import golden
+from support import golden, probes
 from support.engine_programs import MIXED
 
 from tftrt_ops.compiler.engines import recipe
 from tftrt_ops.compiler.engines.recipe import Built, Host, Port, Recipe, WeightRef
 from tftrt_ops.model.report import Range
-from tftrt_ops.native import library
 
 # What tests/golden/v1/engine.bin holds. No field has its default.
 STORED = Recipe(
@@ -38,11 +34,30 @@ STORED = Recipe(
 )
 BUILT = Built(b"stands for a plan", Host("NVIDIA H200", 90, 8600, True, False), STORED.calibration)
 
+# What tests/golden/v2/engine.bin holds. One of its specialized engines is built.
+EXACT = [
+    dataclasses.replace(STORED, name=name, ranges=(Range("float16", s, s), *STORED.ranges[1:]))
+    for name, s in [("built", [2, 4]), ("portable", [9, 4])]
+]
+STORED_2 = dataclasses.replace(STORED, specialized=tuple(EXACT))
+BUILT_2 = dataclasses.replace(BUILT, specialized={"built": dataclasses.replace(BUILT, plan=b"own")})
+
 
 def test_version_1_is_still_read_and_written():
     stored = (golden.FOLDER / "engine.bin").read_bytes()
     assert recipe.decode(stored) == (STORED, BUILT)
     assert recipe.encode(STORED, BUILT) == stored
+
+
+def test_version_2_is_still_read_and_written():
+    stored = (golden.FOLDER.with_name("v2") / "engine.bin").read_bytes()
+    assert recipe.decode(stored) == (STORED_2, BUILT_2)
+    assert recipe.encode(STORED_2, BUILT_2) == stored
+
+
+def test_a_specialized_engine_has_none_of_its_own():
+    with pytest.raises(ValueError, match="not an engine"):
+        recipe.decode(recipe.encode(dataclasses.replace(STORED, specialized=(STORED_2,))))
 
 
 def test_a_recipe_needs_no_plan_and_no_ranges(tmp_path):
@@ -59,8 +74,9 @@ def test_values_past_int32_are_saturated():
     assert stored.ranges == (Range("int64", [2], [2], [-(2**31), 0], [0, 2**31 - 1]),)
 
 
-def test_any_changed_missing_or_extra_byte_is_noticed():
-    sound = recipe.encode(STORED, BUILT)
+@pytest.mark.parametrize("contents", [(STORED, BUILT), (STORED_2, BUILT_2)], ids=["1", "2"])
+def test_any_changed_missing_or_extra_byte_is_noticed(contents):
+    sound = recipe.encode(*contents)
     flipped = (sound[:i] + bytes([sound[i] ^ 16]) + sound[i + 1 :] for i in range(len(sound)))
     short = (sound[:i] for i in range(len(sound)))
     for damaged in itertools.chain(flipped, short, [sound + b"\0"]):
@@ -69,9 +85,9 @@ def test_any_changed_missing_or_extra_byte_is_noticed():
 
 
 def test_a_later_version_is_refused_with_a_remedy(monkeypatch):
-    monkeypatch.setattr(recipe, "FORMAT_VERSION", 2)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
-        recipe.decode(recipe.encode(STORED))
+    monkeypatch.setattr(recipe, "FORMAT_VERSION", 3)
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+        recipe.decode(recipe.encode(STORED_2))
 
 
 def ranged(*bounds):
@@ -99,12 +115,8 @@ def test_a_field_that_makes_no_sense_is_named(changes, field, tmp_path):
         recipe.write(tmp_path / "engine", dataclasses.replace(STORED, **changes), BUILT)
 
 
-@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 def test_weights_become_initializers(tmp_path):
-    source, probe = Path(__file__).with_name("weights_probe.cc"), tmp_path / "probe.so"
-    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{source.parents[2]}"]
-    subprocess.run(["c++", *flags, source, library.plugin_library_path(), "-o", probe], check=True)
-    function = ctypes.CDLL(str(probe)).with_weights
+    function = probes.compiled("weights_probe", tmp_path).with_weights
     function.restype = ctypes.c_long
 
     def model_with(weights, elements):

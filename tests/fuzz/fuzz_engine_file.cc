@@ -34,6 +34,10 @@ void Require(bool holds) {
 }
 
 void Use(const File& file) {
+  for (std::string_view bytes : file.specialized) {
+    File inner;
+    if (Parse(bytes, inner).ok()) Require(inner.specialized.empty()), Use(inner);
+  }
   for (const Port& input : file.recipe.inputs) {
     Require(input.range || file.plan.empty());
     if (!input.range) continue;

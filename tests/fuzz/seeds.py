@@ -91,10 +91,11 @@ def plugin_seeds() -> Iterator[bytes]:
 
 
 def engine_file_seeds() -> Iterator[bytes]:
-    stored = (Path(__file__).parents[1] / "golden" / "v1" / "engine.bin").read_bytes()
-    (size,) = struct.unpack_from("<Q", stored, 8)
-    yield b"\0" + stored
-    yield b"\1" + stored[60 : 60 + size]  # The recipe alone.
+    for version in ("v1", "v2"):
+        stored = (Path(__file__).parents[1] / "golden" / version / "engine.bin").read_bytes()
+        (size,) = struct.unpack_from("<Q", stored, 8)
+        yield b"\0" + stored
+        yield b"\1" + stored[60 : 60 + size]  # The recipe alone.
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from typing import Any
 from tftrt_ops.model.report import Range
 from tftrt_ops.native import interface, serialization
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_PLAIN_VERSION = 1  # Of a file with no specialized engines.
 NO_COUNT = -1
 
 
@@ -54,6 +55,7 @@ class Recipe:
     ranges: tuple[Range, ...] | None = None  # One an input. With none, the first call decides.
     calibration: bytes = b""
     replayable: bool = True
+    specialized: tuple["Recipe", ...] = ()  # The same work and ports, each for exact shapes.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Built:
     # These two are not stored.
     layers: tuple[str, ...] = ()
     batches_used: int = 0  # By calibration, which takes batches of one shape only.
+    specialized: Mapping[str, "Built"] = dataclasses.field(default_factory=dict)  # By name.
 
 
 def _fields(recipe: Recipe, host: Host | None) -> dict[str, Any]:
@@ -111,15 +114,21 @@ def _padding(port: Port) -> dict[str, Any]:
 
 
 def _parts(recipe: Recipe, built: Built | None) -> list[bytes]:
+    fields, following = _fields(recipe, built.host if built else None), []
+    for i, each in enumerate(recipe.specialized):
+        parts = _parts(each, built.specialized.get(each.name) if built else None)
+        fields[f"specialized.{i}.size"] = sum(map(len, parts))
+        fields[f"specialized.{i}.checksum"] = zlib.crc32(parts[0])
+        following += parts
     sections = [
-        serialization.serialize(recipe.name, _fields(recipe, built.host if built else None)),
+        serialization.serialize(recipe.name, fields),
         recipe.onnx,
         (built.calibration if built else b"") or recipe.calibration,
         built.plan if built else b"",
     ]
-    header = b"TFTE" + struct.pack("<I", FORMAT_VERSION)
+    header = b"TFTE" + struct.pack("<I", FORMAT_VERSION if following else _PLAIN_VERSION)
     header += b"".join(struct.pack("<QI", len(part), zlib.crc32(part)) for part in sections)
-    return [header, struct.pack("<I", zlib.crc32(header)), *sections]
+    return [header, struct.pack("<I", zlib.crc32(header)), *sections, *following]
 
 
 def encode(recipe: Recipe, built: Built | None = None) -> bytes:
@@ -128,7 +137,7 @@ def encode(recipe: Recipe, built: Built | None = None) -> bytes:
 
 def write(path: Path, recipe: Recipe, built: Built | None = None) -> None:
     """Raises ValueError for a recipe that could not be read back."""
-    outline = built and dataclasses.replace(built, plan=built.plan[:1])
+    outline = built and dataclasses.replace(built, plan=built.plan[:1], specialized={})
     decode(encode(dataclasses.replace(recipe, onnx=b""), outline))
     with path.open("wb") as file:
         file.writelines(_parts(recipe, built))
@@ -152,6 +161,9 @@ def decode(data: bytes) -> tuple[Recipe, Built | None]:
         data[start : start + size]
         for start, size in map(answer.get, ("onnx", "calibration", "plan"))
     )
+    specialized = [
+        decode(data[start : start + size]) for start, size in answer.get("specialized", ())
+    ]
     inputs = list(_groups(fields, "input"))
     ranges = tuple(
         Range(p["type"], p["min"], p["max"], p.get("min_values"), p.get("max_values"))
@@ -178,8 +190,12 @@ def decode(data: bytes) -> tuple[Recipe, Built | None]:
         ranges=ranges if len(ranges) == len(inputs) else None,
         calibration=calibration,
         replayable=bool(fields["replayable"]),
+        specialized=tuple(each for each, _ in specialized),
     )
-    return recipe, Built(plan, Host(**_group(fields, "host.")), calibration) if plan else None
+    if not plan:
+        return recipe, None
+    plans = {each.name: built for each, built in specialized if built}
+    return recipe, Built(plan, Host(**_group(fields, "host.")), calibration, specialized=plans)
 
 
 def read(path: Path) -> tuple[Recipe, Built | None]:
