@@ -78,6 +78,7 @@ Status Loader::Open(const Request& request, std::string& bytes, File& file) {
   if (const Status status = Parse(bytes, file); !status.ok()) {
     return Invalid("its file cannot be used: ", status.message());
   }
+  outcome_.name = file.recipe.name;
   TFTRT_TRY(trt::Load());
   if (!std::exchange(saved_tried_, true)) {
     outcome_.misfit = LoadSaved(file, request.switches).message();
@@ -98,6 +99,27 @@ Status Loader::BuildNow(const Request& request, const File& file) {
   TFTRT_TRY(Build(device_, request.switches, file, request.read_variable, {}, built));
   outcome_.built = true;
   return Engine::Load(device_, file.recipe, built.plan, engine_);
+}
+
+// The general engine takes the calls of one that fails.
+void Loader::LoadSpecialized(const Request& request, const File& file) {
+  for (std::string_view stored : file.specialized) {
+    Request inner = request;
+    inner.read_file = [stored](std::string& bytes) { return bytes = stored, Ok(); };
+    inner.call = nullptr;
+    const Outcome outcome = specialized_.emplace_back(device_).Load(inner);
+    if (!outcome.engine && request.call) {
+      LogError(outcome_.name, Unsupported("a specialized engine is not used: ", outcome.error));
+    }
+    outcome_.specialized.push_back(outcome);
+  }
+}
+
+Engine* Loader::SpecializedFor(const std::vector<Argument>& arguments) const {
+  for (const Loader& each : specialized_) {
+    if (each.engine() && each.engine()->Takes(arguments)) return each.engine();
+  }
+  return nullptr;
 }
 
 Outcome Loader::Load(const Request& request) {
@@ -126,6 +148,7 @@ Outcome Loader::Load(const Request& request) {
     }
     outcome_.error = BuildNow(request, file).message();
   }
+  if (engine_) LoadSpecialized(request, file);  // The file is empty if it was ready before.
   ready_.store(outcome_.engine = engine_.get(), std::memory_order_release);
   return outcome_;
 }

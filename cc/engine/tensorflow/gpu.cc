@@ -161,8 +161,9 @@ tftrt::Status SharedEngine::Of(OpKernelContext* context, const Sources& sources,
     if (same_file && other->owner_ == made->owner_ && other->variables_ == made->variables_) {
       made->loader_ = other->loader_;
     }
-    if (same_file && other->caller_.fallback == caller.fallback && !caller.fast_calls) {
-      caller.fast_calls = other->caller_.fast_calls;
+    if (same_file && other->caller_.fallback == caller.fallback) {
+      if (!caller.fast_calls) caller.fast_calls = other->caller_.fast_calls;
+      caller.general_only |= other->caller_.general_only;
     }
   }
   made->caller_ = std::move(caller);

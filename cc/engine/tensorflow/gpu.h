@@ -16,6 +16,7 @@ engine::Switches CurrentSwitches();
 struct Caller {
   std::string fallback;
   std::optional<bool> fast_calls;  // What `load` chose, over what the node says.
+  bool general_only = false;       // Its calls pass over specialized engines.
 };
 
 // The file and the variables that a kernel was given, and the loader that they lead to. Kernels

@@ -55,10 +55,7 @@ class GpuKernel final : public EngineKernel {
 
   void ComputeAsync(OpKernelContext* context, DoneCallback done) override {
     const tftrt::Status status = Run(context);
-    if (status.ok()) {
-      calls_->Ran();
-      return done();
-    }
+    if (status.ok()) return done();
     const bool is_new = calls_->FellBack(status.message());
     bool allowed;
     OP_REQUIRES_OK_ASYNC(context, ReadBoolFromEnvVar(kAllowFallback, true, &allowed), done);
@@ -98,17 +95,34 @@ class GpuKernel final : public EngineKernel {
           shared->Load(context, SourcesOf(*context), building, &arguments);
       if (!(engine = outcome.engine)) return Unsupported(outcome.error);
     }
+    if (engine->recipe().name != engine_name_) return OfAnother();
 
-    const auto mismatch = [] { return Invalid("its file is that of another engine"); };
-    const engine::Recipe& recipe = engine->recipe();
-    if (recipe.name != engine_name_ || recipe.outputs.size() != outputs_.size() + recipe.counts) {
-      return mismatch();
+    const Caller& caller = shared->caller();
+    const bool may_replay = caller.fast_calls.value_or(fast_calls_);
+    engine::Engine* exact =
+        caller.general_only ? nullptr : shared->loader().SpecializedFor(arguments);
+    if (exact && RunIn(*exact, context, arguments, may_replay).ok()) {
+      EngineCalls::Of(exact->recipe().name)->Ran();
+      return Ok();
+    }
+    TFTRT_TRY(RunIn(*engine, context, arguments, may_replay));
+    calls_->Ran();
+    return Ok();
+  }
+
+  static tftrt::Status OfAnother() { return Invalid("its file is that of another engine"); }
+
+  tftrt::Status RunIn(engine::Engine& engine, OpKernelContext* context,
+                      const std::vector<engine::Argument>& arguments, bool may_replay) {
+    const engine::Recipe& recipe = engine.recipe();
+    if (recipe.outputs.size() != outputs_.size() + recipe.counts) {
+      return OfAnother();
     }
     // They are set only at the end, for the fallback's sake.
     std::vector<TfTensor> results(recipe.outputs.size());
     auto make_output = [&](int i, DType type, const Extents& extents, void*& data) {
       const bool is_count = static_cast<size_t>(i) >= outputs_.size();
-      if (!is_count && ToTf(type) != output_type(outputs_[i])) return mismatch();
+      if (!is_count && ToTf(type) != output_type(outputs_[i])) return OfAnother();
       AllocatorAttributes where;
       where.set_on_host(type == DType::kInt32);
       TensorShape shape;
@@ -119,8 +133,7 @@ class GpuKernel final : public EngineKernel {
       data = results[i].data();
       return Ok();
     };
-    const bool may_replay = shared->caller().fast_calls.value_or(fast_calls_);
-    TFTRT_TRY(engine->Run(arguments, make_output, may_replay, OpDeterminismRequired()));
+    TFTRT_TRY(engine.Run(arguments, make_output, may_replay, OpDeterminismRequired()));
     if (recipe.counts > 0) TFTRT_TRY(TrimOutputs(context, recipe, results));
     for (size_t i = 0; i < results.size(); ++i)
       context->set_output(outputs_[i], std::move(results[i]));

@@ -81,6 +81,8 @@ REGISTER_OP("TftrtPrepareEngine")
     .Attr("Tvariables: list({resource}) >= 0")
     .Attr("rebuild: bool")
     .Attr("fast_calls: {'saved', 'on', 'off'}")
+    .Attr("general_only: bool = false")
+    .Attr("will_record: bool = false")
     .SetIsStateful()
     .SetShapeFn(shape_inference::UnknownShape);
 

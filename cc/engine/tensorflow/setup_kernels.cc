@@ -22,10 +22,30 @@ std::vector<std::string_view> Texts(const TfTensor& tensor) {
   return texts;
 }
 
+Json Describe(const engine::Outcome& outcome) {
+  const char* state = outcome.engine     ? (outcome.built ? "built" : "loaded")
+                      : outcome.deferred ? "deferred"
+                                         : "failed";
+  Json::Array specialized;
+  for (const engine::Outcome& each : outcome.specialized) specialized.push_back(Describe(each));
+  return Json::Object{{"name", outcome.name},
+                      {"state", state},
+                      {"reason", outcome.misfit},
+                      {"error", outcome.error},
+                      {"specialized", specialized}};
+}
+
+void PrepareToRecord(const engine::Outcome& outcome) {
+  for (const engine::Outcome& each : outcome.specialized) PrepareToRecord(each);
+  if (outcome.engine) outcome.engine->PrepareToRecord();
+}
+
 class Prepare final : public OpKernel {
  public:
   explicit Prepare(OpKernelConstruction* context) : OpKernel(context) {
     OP_REQUIRES_OK(context, context->GetAttr("rebuild", &rebuild_));
+    OP_REQUIRES_OK(context, context->GetAttr("will_record", &will_record_));
+    OP_REQUIRES_OK(context, context->GetAttr("general_only", &caller_.general_only));
     std::string fast_calls;
     OP_REQUIRES_OK(context, context->GetAttr("fast_calls", &fast_calls));
     if (fast_calls != "saved") caller_.fast_calls = fast_calls == "on";
@@ -46,16 +66,12 @@ class Prepare final : public OpKernel {
       const auto building = rebuild_ ? engine::Building::kIfNeeded : engine::Building::kIfNoneSaved;
       outcome = shared->Load(context, sources, building, nullptr);
     }
-    const char* state = outcome.engine     ? (outcome.built ? "built" : "loaded")
-                        : outcome.deferred ? "deferred"
-                                           : "failed";
-    const Json answer(
-        Json::Object{{"state", state}, {"reason", outcome.misfit}, {"error", outcome.error}});
-    OP_REQUIRES_OK(context, SetText(context, 1, answer.Reply()));
+    if (will_record_) PrepareToRecord(outcome);
+    OP_REQUIRES_OK(context, SetText(context, 1, Describe(outcome).Reply()));
   }
 
  private:
-  bool rebuild_;
+  bool rebuild_, will_record_;
   Caller caller_;
 };
 
