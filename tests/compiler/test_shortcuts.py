@@ -1,4 +1,4 @@
-"""Repeated eager calls of a loaded model, which pass no argument for what only engines read."""
+"""Eager calls of a loaded model, which pass no argument for what only engines read."""
 
 import gc
 import weakref
@@ -61,10 +61,9 @@ def assert_answers(function, seed):
     np.testing.assert_array_equal(answer["a"], [2 * seed, 14])
 
 
-def test_a_repeated_call_passes_only_its_inputs(converted):
+def test_even_a_call_with_a_new_shape_passes_only_its_inputs(converted):
     plain = tftrt_ops.load(converted).signatures["plain"]
     with models.in_engines():
-        assert_answers(plain, 1)
         inputs = {"x": tf.constant(rows(2)), "ids": tf.constant([1, 2])}
         context.enable_graph_collection()
         try:
@@ -76,6 +75,13 @@ def test_a_repeated_call_passes_only_its_inputs(converted):
             assert_answers(plain, seed)
     ops = [node.op for graph in graphs for node in graph.node]
     assert (ops.count("_Arg"), ops.count("TftrtBoundEngine")) == (2, 1), ops
+
+
+@pytest.mark.parametrize("x", [np.zeros((3, 4)), np.zeros((3, 5), "f"), np.zeros(3, "f")])
+@pytest.mark.filterwarnings("ignore::tftrt_ops.FallbackWarning")
+def test_a_tensor_that_the_signature_does_not_take_is_still_refused(converted, x):
+    with pytest.raises((TypeError, tf.errors.InvalidArgumentError)):
+        tftrt_ops.load(converted).signatures["divided"](x=tf.constant(x))
 
 
 def test_variables_outside_the_engine_are_still_passed(converted):

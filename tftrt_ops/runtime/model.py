@@ -1,7 +1,10 @@
 """A loaded model, as users call it."""
 
+import dataclasses
+import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from operator import le
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +18,37 @@ from tftrt_ops.model.signatures import default_key
 from tftrt_ops.native import host
 
 _MAX_SHAPES_REMEMBERED = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class _Bounds:
+    """The tensors that both a signature and its engines take for one input."""
+
+    dtype: tf.DType
+    low: Sequence[float] | None  # None for any rank.
+    high: Sequence[float]
+
+    @classmethod
+    def of(cls, spec: tf.TensorSpec, covered: Range | None) -> "_Bounds":
+        if covered:  # It comes from samples that the signature took.
+            return cls(spec.dtype, covered.min, covered.max)
+        if spec.shape.rank is None:
+            return cls(spec.dtype, None, ())
+        sizes = spec.shape.as_list()
+        return cls(
+            spec.dtype, [n or 0 for n in sizes], [math.inf if n is None else n for n in sizes]
+        )
+
+    def admit(self, tensor: tf.Tensor) -> bool:
+        shape = tensor._shape_tuple()
+        return tensor.dtype == self.dtype and (
+            self.low is None
+            or (
+                len(shape) == len(self.low)
+                and all(map(le, self.low, shape))
+                and all(map(le, shape, self.high))
+            )
+        )
 
 
 class LoadedSignature:
@@ -32,8 +66,14 @@ class LoadedSignature:
         self.function, self._owner, self._shapes, self._strict = function, owner, shapes, strict
         self._specs = samples.specs_of(function)
         self._warned: set[Any] = set()
-        self._order = list(function._arg_keywords or ())
-        self._accepted: set[Any] = set()
+        keywords = list(function._arg_keywords or ())
+        is_flat = sorted(keywords) == sorted(self._specs)
+        self._order = keywords if is_flat else []
+        self._bounds = (
+            [_Bounds.of(self._specs[name], shapes.get(name)) for name in keywords]
+            if is_flat
+            else None
+        )
 
     def __call__(self, /, *args: Any, **inputs: Any) -> Any:
         if args:  # TensorFlow binds a positional argument only after printing it into an error.
@@ -46,34 +86,24 @@ class LoadedSignature:
         if not tf.executing_eagerly() or inputs.keys() != self._specs.keys():
             return self.function(**inputs)
 
-        # Binding arguments takes TensorFlow longer than a small engine takes to run, so it checks
-        # each set of types and shapes only once.
-        kind = tuple(
-            (name, x.dtype.as_datatype_enum, x._shape_tuple()) for name, x in inputs.items()
-        )
-        if kind in self._accepted:
-            flat = [inputs[name] for name in self._order]
+        # Binding arguments takes TensorFlow longer than a small engine takes to run.
+        flat = [inputs[name] for name in self._order]
+        if self._bounds is not None and all(map(_Bounds.admit, self._bounds, flat)):
             if self._shortcut and not record.could_possibly_record():  # A tape must see the call.
                 return self._shortcut(flat)
             return self.function._call_flat(flat, self.function.captured_inputs)
-        covered = True
-        for name, _, shape in kind:
-            covered &= self._is_covered(name, shape)
-        outputs = self.function(**inputs)
-        if covered and sorted(self._order) == sorted(inputs):
-            if len(self._accepted) >= _MAX_SHAPES_REMEMBERED:
-                self._accepted.clear()
-            self._accepted.add(kind)
-        return outputs
+        for name, x in inputs.items():
+            self._require_covered(name, x._shape_tuple())
+        return self.function(**inputs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.function, name)
 
-    def _is_covered(self, name: str, shape: tuple[int, ...]) -> bool:
-        """Warns or raises if it is not."""
+    def _require_covered(self, name: str, shape: tuple[int, ...]) -> None:
+        """Warns, or in strict mode raises."""
         covered = self._shapes.get(name)
         if not covered or covered.covers(shape):
-            return True
+            return
         message = (
             f"Input {name} has the shape {list(shape)}, and the engines were built for {covered}, "
             "so TensorFlow runs this call without them. Convert with samples of the smallest and "
@@ -84,7 +114,6 @@ class LoadedSignature:
         if (name, shape) not in self._warned and len(self._warned) < _MAX_SHAPES_REMEMBERED:
             self._warned.add((name, shape))
             warnings.warn(message, FallbackWarning, stacklevel=3)
-        return False
 
 
 class Model:
