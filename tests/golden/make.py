@@ -43,11 +43,15 @@ def main():
         specs = {"x": [None, 1, 4, 5], "indices": ([1, 1, 1, 5], tf.int64), "end": ([1], tf.int32)}
         save(plain, functools.partial(golden.network, tftrt_ops), specs)
     convert(plain, "converted", golden.sample)
-    if not (golden.DIRECT).exists():
-        from support import whole_models  # Only a release with that backend can import it.
+    for path, options in {
+        golden.DIRECT: {},
+        golden.SPECIALIZED: {"specialize": {"x": (3, 4)}},
+    }.items():
+        if not path.exists():
+            from support import whole_models  # Only a release with that backend can import it.
 
-        with tempfile.TemporaryDirectory() as folder:
-            print(whole_models.convert(whole_models.save_network(folder), golden.DIRECT))
+            with tempfile.TemporaryDirectory() as folder:
+                print(whole_models.convert(whole_models.save_network(folder), path, **options))
     with tempfile.TemporaryDirectory() as folder:
         convert(
             save(folder, golden.stock_network, golden.STOCK_SPECS), "rewritten", golden.stock_sample

@@ -9,6 +9,7 @@ from support import reference
 
 FOLDER = Path(__file__).parents[1] / "golden" / "v1"
 DIRECT = FOLDER.with_name("direct_v1")  # The direct backend, with version 1 of the engine file.
+SPECIALIZED = FOLDER.with_name("direct_v2")  # Version 2, with an engine for three rows.
 
 # Every attribute differs from its default, where a plugin allows that.
 FIELDS = {

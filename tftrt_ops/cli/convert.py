@@ -1,10 +1,18 @@
 """Convert a SavedModel, build its engines and check them against the original."""
 
 import argparse
+import re
 
 import tftrt_ops
 from tftrt_ops.cli import _options
 from tftrt_ops.cli._console import Progress, Result
+
+
+def _exact_shapes(text: str) -> dict[str, tuple[int, ...]]:
+    found = [re.fullmatch(r"(.+)=(\d+(?:x\d+)*)", part) for part in text.split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"give shapes such as ids=1x128,mask=1x128, got {text!r}")
+    return {each[1]: tuple(map(int, each[2].split("x"))) for each in found if each}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--require-full", action="store_true", help="fail if any work stays outside one engine"
     )
     parser.add_argument("--level", type=int, choices=range(6), help="TensorRT's optimization level")
+    parser.add_argument(
+        "--specialize",
+        type=_exact_shapes,
+        action="append",
+        metavar="NAME=1x128[,...]",
+        help="give these exact shapes an engine of their own; repeat it for more",
+    )
     parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
     parser.add_argument(
         "--portable", action="store_true", help="save no engines; loading builds them for its GPU"
@@ -43,6 +58,7 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         overwrite=args.force,
         tolerance=args.tolerance,
         optimization_level=args.level,
+        specialize=args.specialize,
         save_engines=not args.portable,
         fast_calls=args.fast_calls,
         progress=progress,

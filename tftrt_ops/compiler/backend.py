@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tftrt_ops.compiler import building, ranks, regions, rehearsal, splice
@@ -11,8 +12,10 @@ from tftrt_ops.compiler.analysis.flat import FlatGraph
 from tftrt_ops.compiler.building import Made, Result
 from tftrt_ops.compiler.engines import engine_files
 from tftrt_ops.compiler.engines.build import builder_held
+from tftrt_ops.compiler.engines.recipe import Built, Recipe
 from tftrt_ops.compiler.loading import engine_nodes, open_model
 from tftrt_ops.compiler.planning.prepare import is_work
+from tftrt_ops.compiler.precision import retries
 from tftrt_ops.compiler.probing import engine_errors
 from tftrt_ops.compiler.regions import Detours, Region, Site
 from tftrt_ops.compiler.saved.read import Reader, SignatureGraph
@@ -35,6 +38,8 @@ __all__ = [
     "saved_layers",
     "write",
 ]
+
+Results = Mapping[tuple[str, ...], Result]  # By the keys of identical signatures.
 
 _CONTROL_FLOW = (
     "TensorFlow runs branches and loops, and the work in them may have engines of its own"
@@ -137,6 +142,9 @@ def _convert(job: Job, same: Sequence[SignatureGraph]) -> tuple[Result, Rewritte
     assumed = ranks.from_samples(job, signature)
     flat = ranks.fetching(signature.flat, assumed)
     result = _make_engines(job, signature, flat, assumed)
+    if job.specialized.get(key) and not any(made.recipe.specialized for made in result.engines):
+        note = f"No engine of {key} was specialized. That takes one with an input of free size."
+        result = dataclasses.replace(result, notes=[*result.notes, note])
     if not result.engines:
         return result, None
     change = splice.with_engines(result, same, job.settings)
@@ -148,21 +156,65 @@ def _convert(job: Job, same: Sequence[SignatureGraph]) -> tuple[Result, Rewritte
     return dataclasses.replace(result, notes=notes), change
 
 
+def _with_recipe(engine: Engine, recipe: Recipe, built: Built | None, saved: bool) -> Engine:
+    plans = built.specialized if built else {}
+    return dataclasses.replace(
+        engine,
+        name=recipe.name,
+        shapes=list(recipe.ranges or ()),
+        layers=list(built.layers if built else ()),
+        built=saved and built is not None,
+        specialized=[_with_recipe(engine, r, plans.get(r.name), saved) for r in recipe.specialized],
+    )
+
+
+def _made_report(made: Made, saved: bool) -> Engine:
+    path, nodes = made.site.region.path, _work(made.site.group.nodes)
+    float32 = [Node(path + node.name, node.op) for node in nodes if node.name in made.float32]
+    engine = dataclasses.replace(_engine_report(made.recipe.name, made.site), float32=float32)
+    return _with_recipe(engine, made.recipe, made.built, saved)
+
+
+def _write_engines(
+    job: Job, folder: Path, results: Results, attempts: Sequence[retries.Attempt]
+) -> Outcome:
+    reports, saved = {}, job.settings.save_engines
+    for keys, result in results.items():
+        for made in result.engines:
+            engine_files.write(folder, made.recipe, made.built, saved)
+        engines = [_made_report(made, saved) for made in result.engines]
+        reports.update({key: _report(result.root, engines) for key in keys})
+    notes = [note for result in results.values() for note in result.notes]
+    return Outcome(reports, notes, functools.partial(_more_exact, job, folder, results, attempts))
+
+
+@_explained()
+def _more_exact(
+    job: Job,
+    folder: Path,
+    results: Results,
+    attempts: Sequence[retries.Attempt],
+    missed: Collection[str],
+) -> Outcome | None:
+    for used, attempt in enumerate(attempts, start=1):
+        better = {
+            keys: found
+            for keys, result in results.items()
+            if set(keys) & set(missed) and (found := retries.more_exact(job, result, attempt))
+        }
+        if better:
+            return _write_engines(job, folder, {**results, **better}, attempts[used:])
+    return None
+
+
 @_explained()
 def write(job: Job, folder: Path) -> Outcome:
-    converted = [(same, *_convert(job, same)) for same in _distinct(job)]
+    converted = {tuple(s.key for s in same): _convert(job, same) for same in _distinct(job)}
     job.progress("Saving")
-    write_model(job.source, [change for _, _, change in converted if change], folder)
-    reports = {}
-    for same, result, _ in converted:
-        engines = []
-        for made in result.engines:
-            engine_files.write(folder, made.recipe, made.built, job.settings.save_engines)
-            engines.append(_engine_report(made.recipe.name, made.site))
-            engines[-1].shapes = list(made.recipe.ranges or ())
-            engines[-1].layers = list(made.built.layers if made.built else ())
-        reports.update({signature.key: _report(result.root, engines) for signature in same})
-    return Outcome(reports, [note for _, result, _ in converted for note in result.notes])
+    write_model(job.source, [change for _, change in converted.values() if change], folder)
+    results = {keys: result for keys, (result, _) in converted.items()}
+    attempts = retries.ATTEMPTS if job.settings.precision == "FP16" else ()
+    return _write_engines(job, folder, results, attempts)
 
 
 def describe(model: StoredModel) -> tuple[str, list[Engine]]:
@@ -174,7 +226,7 @@ def describe(model: StoredModel) -> tuple[str, list[Engine]]:
             Engine(name, len(work), [Node(n.name, n.op) for n in work if n.op in plugins])
         )
         if found := engine_files.read(model.path, name):
-            precision, engines[-1].shapes = found[0].precision, list(found[0].ranges or ())
+            precision, engines[-1] = found[0].precision, _with_recipe(engines[-1], *found, True)
     return precision, engines
 
 

@@ -4,7 +4,8 @@ import bisect
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from tftrt_ops.compiler import observe
+from tftrt_ops.compiler import observe, specializing
+from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.engines import build
 from tftrt_ops.compiler.engines.recipe import Built, Recipe
 from tftrt_ops.compiler.lowering.plugins_gathers import with_plugin_gathers
@@ -32,6 +33,8 @@ class Made:
     site: Site
     recipe: Recipe
     built: Built | None = None
+    calls: Sequence[Call] = ()
+    float32: frozenset[str] = frozenset()  # The nodes that its recipe keeps out of float16.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +68,10 @@ def recipe_of(name: str, group: Group, calls: Sequence[Call], settings: Settings
     return made if level is None else dataclasses.replace(made, level=level)
 
 
+def weights_of(site: Site) -> list[Callable[[], Array]]:
+    return [site.region.plan.flat.weights[name].read for name in site.group.variables]
+
+
 def _members(site: Site) -> list[str]:
     return [site.region.path + name for name in site.group.rules]
 
@@ -79,10 +86,39 @@ class Builder:
         while True:
             root = self._plan(self._job.settings, detours)
             try:
-                return Result(root, self._build(root, root.sites()), notes)
+                engines = self._build(root, root.sites())
+                break
             except _Failed as failure:
                 detours, note = self._way_around(failure, detours, len(notes) < _MOST_FAULTS)
                 notes.append(note)
+        return Result(root, [self._with_specialized(made, notes) for made in engines], notes)
+
+    def _with_specialized(self, made: Made, notes: list[str]) -> Made:
+        job, recipes, plans = self._job, [], {}
+        if made.built is None:
+            return made
+        for special in specializing.specials(job, self._signature.key, made.site, made.calls):
+            name = made.recipe.name + special.suffix
+            job.progress(f"Building {name}")
+            for site in special.sites:
+                recipe = recipe_of(name, site.group, special.calls, job.settings)
+                recipe = dataclasses.replace(recipe, calibration=made.built.calibration)
+                try:
+                    plans[name] = build.build(recipe, weights_of(site), ())
+                except build.BuildError as error:
+                    failure = (
+                        f"TensorRT could not build {name}, so the general engine serves: {error}"
+                    )
+                else:
+                    recipes.append(recipe)
+                    break
+            else:
+                notes.append(failure)
+        return dataclasses.replace(
+            made,
+            recipe=dataclasses.replace(made.recipe, specialized=tuple(recipes)),
+            built=dataclasses.replace(made.built, specialized=plans),
+        )
 
     def _way_around(self, failure: _Failed, detours: Detours, search: bool) -> tuple[Detours, str]:
         site, members, key = failure.site, _members(failure.site), self._signature.key
@@ -104,7 +140,8 @@ class Builder:
         engines, seen = [], observe.calls(self._job, self._signature, root, sites)
         for number, (site, calls) in enumerate(zip(sites, seen, strict=True)):
             recipe = recipe_of(f"{self._prefix}_{number}", site.group, calls, self._job.settings)
-            engines.append(Made(site, recipe, self._built(site, recipe, calls) if calls else None))
+            built = self._built(site, recipe, calls) if calls else None
+            engines.append(Made(site, recipe, built, calls))
         return engines
 
     def _built(self, site: Site, recipe: Recipe, calls: Sequence[Call]) -> Built:
@@ -114,9 +151,8 @@ class Builder:
         if key not in self._done:
             chosen = set(map(id, (job.calibration or job.samples)[self._signature.key]))
             batches = [call.inputs for call in calls if call.whole and id(call.sample) in chosen]
-            weights = [site.region.plan.flat.weights[name].read for name in group.variables]
             try:
-                self._done[key] = build.build(recipe, weights, batches)
+                self._done[key] = build.build(recipe, weights_of(site), batches)
             except build.BuildError as error:
                 raise _Failed(site, error) from None
         return self._done[key]

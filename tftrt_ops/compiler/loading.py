@@ -1,5 +1,6 @@
 """Loads a model of this backend, with its engines ready before the first call."""
 
+import functools
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
@@ -26,16 +27,6 @@ def engine_nodes(model: StoredModel) -> dict[str, graphs.NodeDef]:
     return {engine_op.engine_name(node): node for node in nodes}
 
 
-def _unlifted(node: graphs.NodeDef) -> tf.Tensor:
-    """The handle of a TensorFlow 1 variable that Python has no object for."""
-    return tf.raw_ops.VarHandleOp(
-        dtype=node.attr["dtype"].type,
-        shape=tf.TensorShape(node.attr["shape"].shape),
-        container=node.attr["container"].s,
-        shared_name=node.attr["shared_name"].s,
-    )
-
-
 def _engines_in(body: Body, given: Sequence[Any], library: Library) -> Iterator[_Engine]:
     """`given` has each argument's value, if it is a variable's handle."""
     known = dict(zip(body.arguments, given, strict=True))
@@ -45,7 +36,7 @@ def _engines_in(body: Body, given: Sequence[Any], library: Library) -> Iterator[
         while tensor not in known and nodes[node_of(tensor)].op == "Identity":
             tensor = with_port(nodes[node_of(tensor)].input[0])
         if tensor not in known and nodes[node_of(tensor)].op == variables.HANDLE:
-            known[tensor] = _unlifted(nodes[node_of(tensor)])
+            known[tensor] = variables.handle_of(nodes[node_of(tensor)])
         return known.get(tensor)
 
     for node in body.nodes:
@@ -68,11 +59,11 @@ def engines_of(signature: Any) -> Iterator[_Engine]:
     return _engines_in(Body(list(graph.node), arguments, []), given, functions.library_of(graph))
 
 
-def _warn(name: str, prepared: build.Prepared) -> None:
+def _warn(name: str, prepared: build.Prepared, instead: str) -> None:
     outcome = {
         "built": "It was rebuilt.",
         "deferred": "The first call will rebuild it, for that shape only.",
-        "failed": f"It could not be built, so TensorFlow runs its ops: {prepared.error}",
+        "failed": f"It could not be built, so {instead} runs its ops: {prepared.error}",
     }[prepared.state]
     cause = _unusable(name, prepared.reason) if prepared.reason else f"{name} was not saved built."
     warnings.warn(f"{cause} {outcome}", FallbackWarning, stacklevel=5)
@@ -82,7 +73,13 @@ def _unusable(name: str, reason: str) -> str:
     return f"The saved engine {name} cannot be used: {reason}."
 
 
-def open_model(model: StoredModel, rebuild: bool, fast_calls: bool | None, strict: bool) -> Opened:
+def open_model(
+    model: StoredModel,
+    rebuild: bool,
+    fast_calls: bool | None,
+    strict: bool,
+    general_only: bool = False,
+) -> Opened:
     loaded = model.load(options=placement.load_options(model.meta_graph))
     names = {name: name for name in engine_nodes(model)}
     found = {key: shortcuts.shortcut_for(each) for key, each in loaded.signatures.items()}
@@ -96,7 +93,17 @@ def open_model(model: StoredModel, rebuild: bool, fast_calls: bool | None, stric
                 name, fallback = engine_op.engine_name(node), node.attr["fallback"].func.name
                 if name not in ready:
                     path = engine_files.path_of(model.path, name)
-                    ready[name] = build.prepare(path, handles, rebuild, fast_calls, fallback)
+                    records = node.attr["fast_calls"].b if fast_calls is None else fast_calls
+                    ready[name] = build.prepare(
+                        path, handles, rebuild, fast_calls, fallback, general_only, records
+                    )
+    exact = {
+        name or f"{general}_exact": each  # A damaged file has no name.
+        for general, prepared in ready.items()
+        for name, each in prepared.specialized.items()
+        if not general_only
+    }
+    ready.update(exact)
     weakref.finalize(loaded, ready.clear).atexit = False  # They last as long as the model.
 
     unfit = {name: prepared.reason for name, prepared in ready.items() if prepared.reason}
@@ -106,5 +113,7 @@ def open_model(model: StoredModel, rebuild: bool, fast_calls: bool | None, stric
         if strict and prepared.state == "failed":
             raise LoadError(f"The engine {name} could not be built: {prepared.error}.")
         if prepared.reason or prepared.state == "failed":
-            _warn(name, prepared)
-    return Opened(loaded, names, unfit, cheaper)
+            _warn(name, prepared, "the general engine" if name in exact else "TensorFlow")
+    names.update({name: name for name in exact})
+    again = functools.partial(open_model, model, rebuild, fast_calls, strict, general_only=True)
+    return Opened(loaded, names, unfit, cheaper, again if exact else None)

@@ -1,8 +1,9 @@
 """With no GPU: records the shapes for each engine, and tries its ONNX under ONNX Runtime."""
 
+import dataclasses
 from collections.abc import Sequence
 
-from tftrt_ops.compiler import observe
+from tftrt_ops.compiler import observe, specializing
 from tftrt_ops.compiler.building import Made, Result, recipe_of
 from tftrt_ops.compiler.observe import Call
 from tftrt_ops.compiler.planning import reference
@@ -57,10 +58,15 @@ def _check(job: Job, key: str, reached: Sequence[tuple[Site, Sequence[Call]]]) -
 def rehearse(job: Job, signature: SignatureGraph, root: Region, prefix: str) -> Result:
     sites = root.sites()
     calls = observe.calls(job, signature, root, sites, with_outputs=reference.available())
-    seen = list(zip(sites, calls, strict=True))
-    engines = [
-        Made(site, recipe_of(f"{prefix}_{number}", site.group, made, job.settings))
-        for number, (site, made) in enumerate(seen)
-    ]
-    reached = [(site, made) for site, made in seen if made]
+    engines, reached = [], list[tuple[Site, Sequence[Call]]]()
+    for number, (site, made) in enumerate(zip(sites, calls, strict=True)):
+        general = recipe_of(f"{prefix}_{number}", site.group, made, job.settings)
+        specials = list(specializing.specials(job, signature.key, site, made))
+        recipes = tuple(
+            recipe_of(general.name + each.suffix, each.sites[0].group, each.calls, job.settings)
+            for each in specials
+        )
+        engines.append(Made(site, dataclasses.replace(general, specialized=recipes)))
+        reached += [(site, made)] if made else []
+        reached += [(each.sites[0], each.calls) for each in specials]
     return Result(root, engines, [_check(job, signature.key, reached)] if reached else [])

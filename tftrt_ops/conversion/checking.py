@@ -13,7 +13,7 @@ from tftrt_ops.conversion.randomness import Dispute
 from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import compare
 from tftrt_ops.model.backend import Progress
-from tftrt_ops.model.report import Report, SignatureReport, Summary
+from tftrt_ops.model.report import Engine, Report, SignatureReport, Summary
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.native.counters import EngineCalls
 from tftrt_ops.ops import registry
@@ -88,12 +88,14 @@ def _on_own_inputs(
 
 
 def _with_results(signature: SignatureReport, found: _Comparison) -> SignatureReport:
+    def with_calls(engine: Engine) -> Engine:
+        ran = found.calls.get(engine.name, EngineCalls()).all_ran
+        specialized = [with_calls(each) for each in engine.specialized]
+        return dataclasses.replace(engine, ran=ran, specialized=specialized)
+
     return dataclasses.replace(
         signature,
-        engines=[
-            dataclasses.replace(engine, ran=found.calls.get(engine.name, EngineCalls()).all_ran)
-            for engine in signature.engines
-        ],
+        engines=[with_calls(engine) for engine in signature.engines],
         samples=found.samples,
         max_difference=max((gap for gap, _ in found.worst.values()), default=None),
         max_error=max((error for _, error in found.worst.values()), default=None),

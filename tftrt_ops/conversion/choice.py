@@ -24,6 +24,9 @@ def choose_backend(settings: Settings) -> tuple[Settings, list[str]]:
     given = settings.tftrt.given()
     if given.get("use_dynamic_shape"):  # The direct backend has no other mode.
         del given["use_dynamic_shape"]
+    if settings.specialize and (name == "tftrt" or given):
+        other = f"the option {', '.join(given)}" if name == "direct" else "backend='tftrt'"
+        raise InputError(f"The TF-TRT backend cannot specialize. Drop either that or {other}.")
     if name == "tftrt" or not given:
         return dataclasses.replace(settings, backend=name), []
 

@@ -5,11 +5,18 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tftrt_ops.conversion import checking, choice, originals, reports
+from tftrt_ops.conversion import (
+    checking,
+    choice,
+    exact_shapes,
+    originals,
+    reports,
+    specialized_checks,
+)
 from tftrt_ops.conversion.originals import Original
 from tftrt_ops.errors import ConversionError, InputError, LoadError
 from tftrt_ops.model import files, manifest, publishing, signatures, stored
-from tftrt_ops.model.backend import Progress, silent
+from tftrt_ops.model.backend import Outcome, Progress, silent
 from tftrt_ops.model.report import Report
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.model.settings import Settings
@@ -46,6 +53,19 @@ def _reload(staged: Path, report: Report, tags: Collection[str]) -> tuple[Report
         raise ConversionError(f"The converted model does not load. {error}", report) from error
 
 
+def _another_try(outcome: Outcome, report: Report, tolerance: float) -> Outcome:
+    """After a failed check. Raises ConversionError if there is nothing left to try."""
+    missed = [key for key, each in report.signatures.items() if (each.max_error or 0) > tolerance]
+    failures = " ".join(report.failures)
+    try:
+        better = outcome.more_exact(missed)
+    except ConversionError as error:
+        raise ConversionError(f"{failures} {error}", report) from error
+    if better is None:
+        raise ConversionError(failures, report)
+    return better
+
+
 def convert(
     saved_model_dir: files.PathLike,
     output_dir: files.PathLike,
@@ -71,7 +91,9 @@ def convert(
     source = originals.as_source(source, settings.backend)
     original = Original(source)
     chosen = originals.choose_samples(original, inputs)
-    wanted = {key: chosen.samples[key] for key in _to_convert(original, settings)}
+    keys = _to_convert(original, settings)
+    given, exact = exact_shapes.added(settings.specialize, original, keys, chosen.samples)
+    wanted = {key: given[key] for key in keys}
     if settings.precision == "INT8":
         _require_calibration(wanted, inputs, original.stateful)
 
@@ -79,16 +101,21 @@ def convert(
         progress("Starting TensorRT's builder")
     with files.scratch() as work, backend.builder_held():
         staged = work / "model"
-        outcome = backend.write(original.job(wanted, settings, progress), staged)
-        report = reports.of_outcome(outcome, settings, chosen.samples, [*notes, *chosen.notes])
-        if settings.require_full:
-            checking.require_full(report)
-        report, model = _reload(staged, report, source.tags)
-        report = checking.checked(
-            report, original, model, chosen.samples, settings.strict, progress
-        )
-        if not report.passed:
-            raise ConversionError(" ".join(report.failures), report)
+        job = dataclasses.replace(original.job(wanted, settings, progress), specialized=exact)
+        outcome = backend.write(job, staged)
+        while True:
+            report = reports.of_outcome(outcome, settings, given, [*notes, *chosen.notes])
+            if settings.require_full:
+                checking.require_full(report)
+            report, model = _reload(staged, report, source.tags)
+            report = specialized_checks.checked(
+                report, original, model, given, settings.strict, progress
+            )
+            if report.passed:
+                break
+            del model
+            outcome = _another_try(outcome, report, settings.error_limit)
+            original.rewind()
         manifest.replace_report(staged, report)
         publishing.publish(staged, output, settings.overwrite)
     return report
@@ -148,4 +175,4 @@ def verify(
         reports.blank(settings), signatures=recorded.signatures, notes=notes
     )
     report = reports.with_saved_engines(report, converted)
-    return checking.checked(report, original, model, chosen.samples, strict, progress)
+    return specialized_checks.checked(report, original, model, chosen.samples, strict, progress)

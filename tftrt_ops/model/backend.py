@@ -12,7 +12,7 @@ from tftrt_ops.model.settings import Settings
 from tftrt_ops.model.stored import StoredModel
 
 Progress = Callable[[str], None]
-# Runs a signature eagerly on inputs that it has accepted before, given flat and in its own order.
+# Runs a signature eagerly on inputs that are known to suit it, given flat and in its own order.
 Shortcut = Callable[[Sequence[Any]], Any]
 
 
@@ -31,12 +31,17 @@ class Job:
     # For INT8, the samples to calibrate on, if not all.
     calibration: Mapping[str, Sequence[Sample]] | None = None
     stateful: Collection[str] = ()  # As `signatures.stateful` finds them.
+    # Those of the samples whose shapes are to get engines of their own.
+    specialized: Mapping[str, Sequence[Sample]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     signatures: dict[str, SignatureReport]  # One for each in the job.
     notes: list[str] = dataclasses.field(default_factory=list)
+    # Given the signatures that missed their tolerance, it replaces their engines in the folder by
+    # more exact ones. It gives None if it has nothing left to try.
+    more_exact: Callable[[Collection[str]], "Outcome | None"] = lambda missed: None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Opened:
     # The saved engines that did not suit this host, and why.
     rebuilt: dict[str, str] = dataclasses.field(default_factory=dict)
     shortcuts: Mapping[str, Shortcut] = dataclasses.field(default_factory=dict)  # By signature.
+    # If it has specialized engines: opens it again, so that its calls pass them over.
+    general_only: Callable[[], "Opened"] | None = None
 
 
 class Backend(Protocol):

@@ -47,6 +47,8 @@ class Engine:
     layers: list[str] = dataclasses.field(default_factory=list)  # TensorRT's, once built.
     built: bool = False
     ran: bool = False  # In TensorRT, on every call that reached it, after a save and a reload.
+    float32: list[Node] = dataclasses.field(default_factory=list)  # FP16 was wrong in these.
+    specialized: list["Engine"] = dataclasses.field(default_factory=list)  # For exact shapes.
 
 
 @dataclasses.dataclass
@@ -178,7 +180,14 @@ class Report:
 
         def engine(item: Mapping[str, Any]) -> Engine:
             shapes = [_build(Range, shape) for shape in item["shapes"]]
-            made: Engine = _build(Engine, item, plugins=nodes(item["plugins"]), shapes=shapes)
+            made: Engine = _build(
+                Engine,
+                item,
+                plugins=nodes(item["plugins"]),
+                shapes=shapes,
+                float32=nodes(item.get("float32", ())),
+                specialized=[engine(each) for each in item.get("specialized", ())],
+            )
             return made
 
         signatures = {
@@ -243,20 +252,25 @@ def _grouped(nodes: Iterable[Node]) -> Iterator[tuple[str, str, list[Node]]]:
     return ((op, reason, members) for (op, reason), members in groups.items())
 
 
+def _state(engine: Engine) -> str:
+    return "ran in TensorRT" if engine.ran else "built, not run" if engine.built else "not built"
+
+
 def _describe(signature: SignatureReport) -> Iterator[str]:
     for name, shape in signature.shapes.items():
         yield f"input {name}: {shape}"
     for engine in signature.engines:
-        state = (
-            "ran in TensorRT" if engine.ran else "built, not run" if engine.built else "not built"
-        )
-        yield f"{engine.name}: {_count(engine.nodes, 'node')}, {state}"
+        yield f"{engine.name}: {_count(engine.nodes, 'node')}, {_state(engine)}"
         if engine.shapes:
             yield f"  covers {', '.join(map(str, engine.shapes))}"
         elif signature.samples:
             yield "  has no recorded shapes: if it is built again, it covers only its first call's"
         for op, _, members in _grouped(engine.plugins):
             yield f"  plugin {op}: {_names(members)}"
+        for op, _, members in _grouped(engine.float32):
+            yield f"  kept in float32, {op}: {_names(members)}"
+        for each in engine.specialized:
+            yield f"  specialized for {', '.join(map(str, each.shapes))}: {_state(each)}"
     for op, _, members in _grouped(signature.rewritten):
         yield f"rewritten {op}: {_names(members)}"
     for op, reason, members in _grouped(signature.outside):

@@ -2,7 +2,9 @@
 
 import dataclasses
 import fnmatch
-from collections.abc import Collection
+import math
+import numbers
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tftrt_ops.errors import InputError
@@ -12,6 +14,27 @@ BACKENDS = ("auto", "direct", "tftrt")
 
 # TensorFlow lowers its own default to 1 GiB if TensorRT is loaded after it.
 DEFAULT_WORKSPACE_BYTES = 2**31 - 513
+
+ExactShapes = Mapping[str, tuple[int, ...]]  # By the name of an input.
+
+
+def _exact_shape(name: Any, shape: Any) -> tuple[int, ...]:
+    sizes = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [None]
+    if not all(isinstance(n, numbers.Integral) and n > 0 for n in sizes) or (
+        math.prod(map(int, sizes)) >= 2**31
+    ):
+        raise InputError(
+            f"specialize needs a shape of whole sizes from 1 up, such as (1, 128), with fewer than "
+            f"2**31 elements. It got {shape!r} for {name}"
+        )
+    return tuple(map(int, sizes))
+
+
+def _exact_shapes(given: Any) -> tuple[ExactShapes, ...]:
+    listed = [given] if isinstance(given, Mapping) else () if given is None else given
+    if not isinstance(listed, Sequence) or not all(isinstance(s, Mapping) and s for s in listed):
+        raise InputError(f"specialize must be a list of {{input name: shape}}, got {given!r}")
+    return tuple({name: _exact_shape(name, s) for name, s in each.items()} for each in listed)
 
 
 def why_excluded(name: str, op: str, exclude: Collection[str]) -> str | None:
@@ -57,10 +80,12 @@ class Settings:
     optimization_level: int | None = None
     minimum_segment_size: int | None = None  # None: 3 nodes, or any group with a plugin.
     workspace_bytes: int = DEFAULT_WORKSPACE_BYTES
+    specialize: Sequence[ExactShapes] = ()
     tftrt: TftrtSettings = TftrtSettings()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "precision", str(self.precision).upper())
+        object.__setattr__(self, "specialize", _exact_shapes(self.specialize))
         for name in ("signatures", "tags", "exclude"):
             if isinstance(lone := getattr(self, name), str):
                 object.__setattr__(self, name, (lone,))

@@ -125,6 +125,7 @@ class Model:
 
     def __init__(self, opened: Opened, report: Report | None, strict: bool) -> None:
         self.saved_model, self.report, self.rebuilt = opened.loaded, report, opened.rebuilt
+        self._general_only, self._strict = opened.general_only, strict
         self.engine_names = opened.engines  # For `evidence.Watch`.
         known = report.signatures if report and host.gpu_name() else {}
         self.signatures = {
@@ -137,6 +138,12 @@ class Model:
             )
             for key, function in opened.loaded.signatures.items()
         }
+
+    def without_specialized(self) -> "Model":
+        """The model as its general engines alone run it. If it has others, it is loaded again."""
+        return (
+            Model(self._general_only(), self.report, self._strict) if self._general_only else self
+        )
 
     def __call__(self, /, *args: Any, **inputs: Any) -> Any:
         return self.signatures[default_key(self.signatures)](*args, **inputs)

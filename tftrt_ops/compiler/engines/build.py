@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,6 +36,7 @@ class Prepared:
     reason: str  # Why its saved plan is not in use. Empty if it is, or if none was saved.
     error: str  # Why it is not ready.
     keeper: tf.Tensor = dataclasses.field(repr=False)
+    specialized: Mapping[str, "Prepared"] = dataclasses.field(default_factory=dict)  # By name.
 
 
 @contextlib.contextmanager
@@ -126,26 +127,36 @@ def build(
     return Built(plan.numpy(), Host(**answer["host"]), calibration.numpy(), layers, len(used))
 
 
+def _prepared(answer: Mapping[str, Any], keeper: tf.Tensor) -> Prepared:
+    specialized = {each["name"]: _prepared(each, keeper) for each in answer["specialized"]}
+    return Prepared(answer["state"], answer["reason"], answer["error"], keeper, specialized)
+
+
 def prepare(
     path: Path,
     handles: Sequence[tf.Tensor],
     rebuild: bool = True,
     fast_calls: bool | None = None,
     fallback: str = "",
+    general_only: bool = False,
+    will_record: bool = False,
 ) -> Prepared:
     """Loads the file's plan on the current GPU, or builds one if the file has none.
 
     `handles` are those that the model gives the engine's node. `rebuild` allows replacing a plan
     that does not suit this host. `fast_calls` overrides what the node says, for the nodes whose
-    fallback has that name in the loaded model.
+    fallback has that name in the loaded model, and `general_only` makes those pass over specialized
+    engines. `will_record` makes now what recording a call would otherwise wait for.
     """
     tensorrt.find()
     with tf.init_scope(), tf.device("GPU"):
         keeper, outcome = op_library.raw_ops().tftrt_prepare_engine(
             _strings(bytes(path)),
-            _strings(b"" if fast_calls is None else fallback.encode()),
+            _strings(b"" if fast_calls is None and not general_only else fallback.encode()),
             list(handles),
             rebuild=rebuild,
             fast_calls={None: "saved", True: "on", False: "off"}[fast_calls],
+            general_only=general_only,
+            will_record=will_record,
         )
-    return Prepared(**_answer(outcome), keeper=keeper)
+    return _prepared(_answer(outcome), keeper)

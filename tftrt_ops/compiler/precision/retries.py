@@ -1,0 +1,68 @@
+"""Builds an FP16 engine again, with more of it in float32."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tftrt_ops.compiler import standalone
+from tftrt_ops.compiler.building import Made, Result, weights_of
+from tftrt_ops.compiler.engines import build
+from tftrt_ops.compiler.precision import faults, marks
+from tftrt_ops.compiler.precision.emulation import Emulation
+from tftrt_ops.errors import ConversionError
+from tftrt_ops.model.backend import Job
+
+_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+    share: float  # Of the tolerance, which the emulated errors must keep within.
+    products_only: bool  # Whether all other layers are float32, with no evidence against them.
+
+
+# The emulation cannot see into a layer. So where it was not enough, float16 is left only to the
+# layers that gain most from it.
+ATTEMPTS = (Attempt(1 / 4, products_only=False), Attempt(1 / 16, products_only=True))
+
+
+def nodes_at_fault(made: Made, tolerance: float, attempt: Attempt) -> frozenset[str]:
+    """They include those that the engine has in float32 already."""
+    group, known = made.site.group, set(made.float32)
+    nodes = group.model.graph.node
+    layers = {node.name for node in group.nodes}.intersection(map(marks.origin, nodes))
+    if attempt.products_only:
+        known |= layers - {marks.origin(node) for node in nodes if node.op_type in _PRODUCTS}
+    emulation = Emulation(standalone.graph_of(made.site, [None] * len(group.inputs)), layers)
+    calls = [call.inputs for call in made.calls if call.whole]
+    with emulation.opened():
+        try:
+            return faults.at_fault(emulation, calls, tolerance * attempt.share, known)
+        except tf.errors.InvalidArgumentError:  # Rounding gave an op a value that it rejects.
+            return emulation.rounding
+
+
+def _rebuilt(job: Job, made: Made, attempt: Attempt) -> Made:
+    name = made.recipe.name
+    job.progress(f"Finding the nodes of {name} that float16 gets wrong")
+    float32 = nodes_at_fault(made, job.settings.error_limit, attempt)
+    if float32 == made.float32:
+        return made
+    job.progress(f"Building {name} again, with those in float32")
+    recipe, weights = marks.marked(made.recipe, float32), weights_of(made.site)
+    plans = {each.name: build.build(each, weights, ()) for each in recipe.specialized}
+    built = dataclasses.replace(build.build(recipe, weights, ()), specialized=plans)
+    return dataclasses.replace(made, recipe=recipe, built=built, float32=float32)
+
+
+def more_exact(job: Job, result: Result, attempt: Attempt) -> Result | None:
+    """None if the attempt finds no further node. It builds only the engines in which it does."""
+    try:
+        engines = [_rebuilt(job, made, attempt) if made.built else made for made in result.engines]
+    except build.BuildError as error:
+        raise ConversionError(
+            f"With the nodes at fault in float32, the build fails: {error}. Convert in FP32."
+        ) from None
+    if [made.float32 for made in engines] == [made.float32 for made in result.engines]:
+        return None
+    return dataclasses.replace(result, engines=engines)
