@@ -1,12 +1,14 @@
 """Sizes that depend on data stay inside an engine, and its padding never shows."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
-from support.lowering import EVERYTHING, cases_of, check, run_plan
+from support.lowering import EVERYTHING, cases_of, check, onnx_ops, run_plan
 from support.padded_cases import CASES, kept
 
-from tftrt_ops.compiler.emitting.examples import floats
+from tftrt_ops.compiler.emitting.examples import Example, floats, ints
 from tftrt_ops.compiler.planning.plan import plan
+from tftrt_ops.compiler.planning.reference import FallsBack
 
 _ROWS = floats("n", 4)
 
@@ -29,3 +31,21 @@ def test_an_op_that_would_mix_in_padding_starts_another_engine():
 def test_tensorflow_gets_exact_tensors():
     planned = check(lambda x: tf.math.lgamma(y := kept(x) + 5) + y, _ROWS)
     assert [node.op for node in planned.outside] == ["Lgamma"]
+
+
+def test_a_constant_mask_is_a_gather():
+    planned = check(lambda x: tf.boolean_mask(x, [True, False, True, True], axis=1), _ROWS)
+    assert [op for op in onnx_ops(planned) if op != "Reshape"] == ["Gather"]
+
+
+def test_one_mask_is_searched_once_however_often_it_is_used():
+    planned = check(lambda x: x[(mask := x[:, 0] > 0)] * tf.exp(x)[mask], _ROWS)
+    assert len(planned.groups[0].plugins) == 1
+
+
+def test_a_size_past_its_bound_is_left_to_the_fallback():
+    case = next(cases_of(Example(tf.range, ints(low=0), measured=True)))
+    planned = plan(case.flat, EVERYTHING)
+    assert run_plan(planned, [[np.int32(64)]])[0][0].tolist() == list(range(64))
+    with pytest.raises(FallsBack):
+        run_plan(planned, [[np.int32(65)]])

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import layers
+from support import layers, padded_cases
 from support.engine_programs import Module, Program
 from support.lowering import EVERYTHING, RULES, cases_of, cases_of_rule, flatten, run_plan
 
@@ -174,6 +174,16 @@ _PATTERNS = {**_layers(layers.NORMS), **_layers(layers.ACTIVATIONS), "rms": _RMS
 def test_layers_in_an_engine(examples, precision, tmp_path):
     cases = [next(cases_of(example, name)) for name, example in examples.items()]
     if faults := faults_of(cases, tmp_path, precision):
+        pytest.fail("\n".join(f"{name}: {fault}" for name, fault in faults.items()), pytrace=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+@pytest.mark.usefixtures("builder")
+@pytest.mark.parametrize("part", range(4))
+def test_padded_tensors_in_an_engine(part, tmp_path):
+    cases = [next(cases_of(example, name)) for name, example in padded_cases.CASES.items()]
+    if faults := faults_of(cases[part::4], tmp_path):
         pytest.fail("\n".join(f"{name}: {fault}" for name, fault in faults.items()), pytrace=False)
 
 

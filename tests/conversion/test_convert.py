@@ -276,14 +276,14 @@ def test_int64_indices_do_not_keep_an_op_outside(backend, tmp_path, raw):
     assert loaded(x=[1, 2, 3], at=[2, 2, 0])["y"].numpy().tolist() == [7, 2, 9]
 
 
-def test_int64_bounds_do_not_wrap_and_only_the_trim_stays_outside(backend, tmp_path):
+def test_int64_bounds_do_not_wrap_and_only_tftrt_leaves_the_trim_outside(backend, tmp_path):
     def head(x, end):
         return {"y": tftrt_ops.dynamic_strided_slice(tf.abs(x), [1], end)}
 
     sample = {"x": [1, 2, 3], "end": [2]}
     report, loaded = convert_function(tmp_path, head, [sample], x=[3], end=([1], tf.int64))
-    assert ops_of(report.outside) == [*CARRIERS[backend], "TftrtTrim"]
-    assert "size=" in next(node.reason for node in report.outside if node.op == "TftrtTrim")
+    assert ops_of(report.outside) == [*CARRIERS[backend], *["TftrtTrim"] * (backend == "tftrt")]
+    assert all("size=" in node.reason for node in report.outside if node.op == "TftrtTrim")
     for end, expected in ((2**32, [2, 3]), (2**63 - 1, [2, 3]), (-(2**63), [])):
         assert loaded(x=sample["x"], end=[end])["y"].numpy().tolist() == expected
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tftrt_ops.compiler import building, ranks, regions, rehearsal, splice
+from tftrt_ops.compiler import building, ranks, regions, rehearsal, sizes, splice
 from tftrt_ops.compiler.analysis import functions
 from tftrt_ops.compiler.analysis.flat import FlatGraph
 from tftrt_ops.compiler.building import Made, Result
@@ -139,8 +139,9 @@ def _engine_notes(key: str, engines: Sequence[Made]) -> Iterator[str]:
 def _convert(job: Job, same: Sequence[SignatureGraph]) -> tuple[Result, Rewritten | None]:
     signature, key = same[0], same[0].key
     job.progress(f"Converting {key}")
-    assumed = ranks.from_samples(job, signature)
-    flat = ranks.fetching(signature.flat, assumed)
+    flat, assumed = sizes.with_largest_shapes(job, signature), ranks.from_samples(job, signature)
+    built_in = bool(assumed) and ranks.are_built_in(flat, assumed, job.settings)
+    flat = ranks.fetching(flat, assumed) if built_in else flat
     result = _make_engines(job, signature, flat, assumed)
     if job.specialized.get(key) and not any(made.recipe.specialized for made in result.engines):
         note = f"No engine of {key} was specialized. That takes one with an input of free size."
@@ -149,7 +150,7 @@ def _convert(job: Job, same: Sequence[SignatureGraph]) -> tuple[Result, Rewritte
         return result, None
     change = splice.with_engines(result, same, job.settings)
     notes = [*result.notes, *_engine_notes(key, result.engines)]
-    if assumed and ranks.are_built_in(flat, result.root.plan, job.settings):
+    if built_in:
         change = dataclasses.replace(change, body=ranks.checked(change.body, flat, assumed))
         listed = ", ".join(f"{tensor} of rank {rank}" for tensor, rank in assumed.items())
         notes.append(f"{key} now takes only the ranks of its samples: {listed}.")

@@ -72,11 +72,13 @@ def _fed(signature: SignatureGraph, sample: Sample, tensors: Collection[str]) ->
     return [np.asarray(feeds[tensor]) for tensor in tensors]
 
 
-def ranks(job: Job, signature: SignatureGraph, tensors: Sequence[str]) -> dict[str, set[int]]:
-    """Of tensors of the signature's flat graph."""
+def shapes(
+    job: Job, signature: SignatureGraph, tensors: Sequence[str]
+) -> dict[str, list[tuple[int, ...]]]:
+    """Of tensors of the signature's flat graph, on each sample."""
     body = Body(functions.needed(signature.flat.graph.node, tensors), [], list(tensors))
-    runs = [[np.ndim(x) for x in values] for values in _run(job, signature, body, ())]
-    return {tensor: {run[index] for run in runs} for index, tensor in enumerate(tensors)}
+    runs = [[np.shape(x) for x in values] for values in _run(job, signature, body, ())]
+    return {tensor: [run[index] for run in runs] for index, tensor in enumerate(tensors)}
 
 
 def trimmed(site: Site, output: Edge) -> Edge | None:

@@ -9,11 +9,22 @@ from tftrt_ops.compiler import observe
 from tftrt_ops.compiler.analysis import functions
 from tftrt_ops.compiler.analysis.flat import FlatGraph
 from tftrt_ops.compiler.analysis.functions import Body, is_control, node_of, port_of, with_port
+from tftrt_ops.compiler.analysis.shapes import ALL_FREE_AXES
 from tftrt_ops.compiler.planning import plan
 from tftrt_ops.compiler.planning.prepare import prepare
 from tftrt_ops.compiler.saved.read import SignatureGraph
 from tftrt_ops.model.backend import Job
 from tftrt_ops.model.settings import Settings
+
+
+def likely(flat: FlatGraph) -> dict[str, int]:
+    """What samples would probably show: that a Squeeze without axes keeps the free ones."""
+    squeezes = (node for node in flat.graph.node if node.op == "Squeeze")
+    return {
+        f"{node.name}:0": ALL_FREE_AXES
+        for node in squeezes
+        if "squeeze_dims" not in node.attr or not node.attr["squeeze_dims"].list.i
+    }
 
 
 def from_samples(job: Job, signature: SignatureGraph) -> dict[str, int]:
@@ -22,8 +33,13 @@ def from_samples(job: Job, signature: SignatureGraph) -> dict[str, int]:
     unknown = plan.unknown_ranks(flat, settings) if job.samples[signature.key] else []
     if not unknown:
         return {}
-    seen = observe.ranks(job, signature, unknown)
-    steady = {tensor: min(found) for tensor, found in seen.items() if len(found) == 1}
+    squeezed = likely(flat)
+    steady = {
+        tensor: len(found[0])
+        for tensor, found in observe.shapes(job, signature, unknown).items()
+        if len({*map(len, found)}) == 1
+        if tensor not in squeezed or all(map(all, found))  # A range from 0 would hold a 1.
+    }
     inputs = {node.name: set(map(with_port, node.input)) for node in flat.graph.node}
     ranks: dict[str, int] = {}
     while left := steady.keys() & set(unknown):
@@ -41,10 +57,13 @@ def fetching(flat: FlatGraph, ranks: Mapping[str, int]) -> FlatGraph:
     return dataclasses.replace(flat, fetches=[*results, *ranks, *effects])
 
 
-def are_built_in(flat: FlatGraph, made: plan.Plan, settings: Settings) -> bool:
+def are_built_in(flat: FlatGraph, ranks: Mapping[str, int], settings: Settings) -> bool:
     """Whether knowing the ranks changed the graph, so that even its fallbacks suit no others."""
-    general = {(node.name, node.op) for node in prepare(flat, settings, {}, {}).graph.nodes}
-    return any((node.name, node.op) not in general for node in made.flat.graph.node)
+    general, special = (
+        {(node.name, node.op) for node in prepare(flat, settings, given, {}).graph.nodes}
+        for given in ({}, ranks)
+    )
+    return not special <= general
 
 
 def checked(body: Body, flat: FlatGraph, ranks: Mapping[str, int]) -> Body:

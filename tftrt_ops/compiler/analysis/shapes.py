@@ -11,7 +11,7 @@ from tftrt_ops.compiler.analysis import dims, slicing
 from tftrt_ops.compiler.analysis.dims import Dim, ceildiv, product
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
-from tftrt_ops.compiler.analysis.slicing import sizes_of
+from tftrt_ops.compiler.analysis.slicing import partial_sizes, sizes_of
 
 Partial: TypeAlias = Sequence[Dim | None]
 ShapeRule: TypeAlias = Callable[[Node], Sequence[Partial]]  # Gives the leading outputs' shapes.
@@ -20,6 +20,7 @@ SHAPES: dict[str, ShapeRule] = {}
 IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
 MEASURES = ("Rank", "Shape", "ShapeN", "Size")
 RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
+ALL_FREE_AXES = -1  # In place of a Squeeze's rank: whatever it is if no free axis is 1.
 
 
 def shape_of(ops: str) -> Callable[[ShapeRule], ShapeRule]:
@@ -73,8 +74,9 @@ def like_first(node: Node) -> list[Partial]:
     RealDiv SelectV2 SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"""
 )
 def _broadcast(node: Node) -> list[Partial]:
-    if node.attrs.get("incompatible_shape_error") is False:  # Then it may give one scalar.
-        return []
+    shapes = {tensor.shape for tensor in node.inputs} - {()}
+    if node.attrs.get("incompatible_shape_error") is False and len(shapes) > 1:
+        return []  # Then it may give one scalar.
     return [dims.broadcast(*(tensor.shape for tensor in node.inputs))]
 
 
@@ -136,7 +138,7 @@ def _window(node: Node) -> list[Partial]:
     RandomUniform ScatterNd"""
 )
 def _given(node: Node) -> list[Partial]:
-    return [sizes_of(node.inputs[{"BroadcastTo": 1, "ScatterNd": 2}.get(node.op, 0)])]
+    return [partial_sizes(node.inputs[{"BroadcastTo": 1, "ScatterNd": 2}.get(node.op, 0)])]
 
 
 @shape_of("ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor")
@@ -147,14 +149,15 @@ def _resize(node: Node) -> list[Partial]:
 
 @shape_of("TopKV2")
 def _top_k(node: Node) -> list[Partial]:
-    return [[*node.inputs[0].shape[:-1], *sizes_of(node.inputs[1])]] * 2
+    return [[*node.inputs[0].shape[:-1], *partial_sizes(node.inputs[1])]] * 2
 
 
 @shape_of("Reshape")
 def _reshape(node: Node) -> list[Partial]:
-    x, sizes = node.inputs[0], sizes_of(node.inputs[1])
-    if -1 not in sizes:
-        return [sizes]
+    x, given = node.inputs[0], partial_sizes(node.inputs[1])
+    sizes = [-1 if size is None else size for size in given]
+    if sizes.count(-1) != 1:
+        return [[None if size == -1 else size for size in sizes]]
     missing = None
     with contextlib.suppress(Refusal):
         missing = dims.quotient(product(x.shape), product(size for size in sizes if size != -1))
@@ -175,6 +178,15 @@ def _squeeze(node: Node) -> list[Partial]:
     if axes:
         return [[size for axis, size in enumerate(x.shape) if axis not in axes]]
     return [[size for size in x.shape if size != 1]] if dims.static(x.shape) is not None else []
+
+
+def with_rank(node: Node, rank: int) -> Partial | None:
+    """The shape of an output whose rank is assumed. A Squeeze may have kept all its free axes."""
+    if node.op == "Squeeze" and node.inputs[0].dims is not None:
+        kept = [size for size in node.inputs[0].shape if size != 1]
+        if rank in (len(kept), ALL_FREE_AXES):
+            return kept
+    return None if rank == ALL_FREE_AXES else [None] * rank
 
 
 @shape_of("Transpose")
@@ -231,7 +243,8 @@ def _strided_slice(node: Node) -> list[Partial]:
 @shape_of("Tile")
 def _tile(node: Node) -> list[Partial]:
     x, counts = node.inputs
-    return [[size * count for size, count in zip(x.shape, sizes_of(counts), strict=True)]]
+    pairs = zip(x.shape, partial_sizes(counts), strict=True)
+    return [[None if count is None else size * count for size, count in pairs]]
 
 
 @shape_of("Pad PadV2 MirrorPad")

@@ -2,8 +2,17 @@
 
 import dataclasses
 
-from tftrt_ops.compiler.analysis.dims import Dim, Shape, at_least, ceildiv, less, maximum, minimum
-from tftrt_ops.compiler.analysis.graph import INT32_MAX, Node, Tensor
+from tftrt_ops.compiler.analysis.dims import (
+    Dim,
+    Shape,
+    at_least,
+    ceildiv,
+    less,
+    maximum,
+    minimum,
+    product,
+)
+from tftrt_ops.compiler.analysis.graph import INT32_MAX, MAX_RANK, Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
 
 
@@ -46,6 +55,18 @@ def sizes_of(tensor: Tensor) -> list[Dim]:
             "engine runs; use a constant there, or integer arithmetic on tf.shape"
         )
     return list(tensor.sizes.flat)
+
+
+def partial_sizes(tensor: Tensor) -> list[Dim | None]:
+    """The same for a vector, with None for each element that comes from data."""
+    node = tensor.node
+    if tensor.sizes is None and node.op in ("Pack", "ConcatV2") and tensor.rank == 1:
+        parts = node.inputs if node.op == "Pack" else node.inputs[:-1]
+        return [size for part in parts for size in partial_sizes(part)]
+    length = product(tensor.shape)
+    if tensor.sizes is None and isinstance(length, int) and length <= MAX_RANK:
+        return [None] * length
+    return [*sizes_of(tensor)]
 
 
 def _capped(index: Dim) -> Dim:

@@ -17,6 +17,7 @@ from tftrt_ops.compiler.emitting.registry import Result
 from tftrt_ops.compiler.lowering import padding
 from tftrt_ops.compiler.lowering.padded_math import broadcast_to
 from tftrt_ops.compiler.lowering.padding import Lower, positions, resized, takes
+from tftrt_ops.compiler.lowering.shapes import require_steady_rank
 from tftrt_ops.compiler.lowering.slices import cut
 
 padding.as_they_are("ConjugateTranspose Fill MatrixBandPart OneHot Transpose")
@@ -66,6 +67,8 @@ def packed(g: Builder, x: Tensor) -> Value:
 @takes(*RESHAPES)
 def _reshape(g: Builder, node: Node, lower: Lower) -> Result:
     x, y = node.inputs[0], node.output
+    if node.op == "Squeeze" and not node.attrs["squeeze_dims"]:
+        require_steady_rank(g, node)
     unknown = [axis for axis in range(y.rank) if padding.own_axis(y, axis)]
     g.require(len(unknown) <= 1, "its shape is unknown")
     shape = [*y.shape]
@@ -92,8 +95,7 @@ def _broadcast(g: Builder, node: Node, lower: Lower) -> Result:
 
 @takes("Range")
 def _range(g: Builder, node: Node, lower: Lower) -> Result:
-    [y], bounds = lower(*node.inputs), node.output.bounds
-    return g.Max(g.Min(y, bounds[1]), bounds[0]) if bounds else y
+    return padding.within_bounds(g, node.output, *lower(*node.inputs))
 
 
 @takes("Pack")
@@ -185,16 +187,17 @@ def _split(g: Builder, node: Node, lower: Lower) -> Result:
 
 @takes("Tile")
 def _tile(g: Builder, node: Node, lower: Lower) -> Result:
-    x, counts = node.inputs[0], g.sizes(node.inputs[1])
-    return tiled(g, x, {a: n for a, n in enumerate(node.output.shape) if counts[a] != 1})
+    x, times = node.inputs
+    return lower(x, times) if times.sizes is None else tiled(g, x, node.output.shape)
 
 
-def tiled(g: Builder, x: Tensor, sizes: dict[int, Dim]) -> Value:
-    """The tensor, repeated along each of these axes to the given size."""
+def tiled(g: Builder, x: Tensor, shape: Sequence[Dim]) -> Value:
+    """The tensor, repeated along each axis to the given size."""
     value = g.value(x)
-    for axis, size in sizes.items():
-        serial, length = positions(g, size), g.Max(g.true_size(x.shape[axis]), 1)
-        value = g.Gather(value, g.Sub(serial, g.Mul(g.Div(serial, length), length)), axis=axis)
+    for axis, (own, size) in enumerate(zip(x.shape, shape, strict=True)):
+        if own != size:
+            serial, length = positions(g, size), g.Max(g.true_size(own), 1)
+            value = g.Gather(value, g.Sub(serial, g.Mul(g.Div(serial, length), length)), axis=axis)
     return value
 
 

@@ -152,18 +152,37 @@ def counted(
     axis %= tensor.rank
     if g.exporting:
         return g.Slice(value, [0], g.reshape(count, [1]), [axis])
-    g.require(g.may_pad, "its size depends on data, which TensorRT cannot pass out of a body")
-    g.sees_padding, bound, count.dims = True, g.counts.bound(bound), ()
-    if not sure:
-        count, given = g.Max(g.Min(count, bound), 0), count
-        fall_back_unless(g, g.Equal(count, given))
-    size, atom = tensor.shape[axis], own_axis(tensor, axis)
-    if atom is None:  # The model declares the size, or it follows from others.
-        return entries(g, value, axis, size, count)
-    g.counts.add(atom, Count(count, bound, tensor.node))
+    if not own_axis(tensor, axis):  # The model declares the size, or it follows from others.
+        return entries(g, value, axis, tensor.shape[axis], _checked(g, count, bound, sure))
+    set_count(g, tensor, axis, count, bound, sure)
     if value.dtype.is_integer and not clean:
-        return select(g, spread(g, valid(g, size), axis, tensor.rank), value, 0)
+        return select(g, spread(g, valid(g, tensor.shape[axis]), axis, tensor.rank), value, 0)
     return value
+
+
+def set_count(g: Builder, tensor: Tensor, axis: int, count: Value, bound: Dim, sure: bool) -> None:
+    """Makes an `own_axis` padded, for a rule that needs it so before it has its result."""
+    atom = own_axis(tensor, axis)
+    assert atom
+    g.require(g.may_pad, "its size depends on data, which TensorRT cannot pass out of a body")
+    g.sees_padding = True
+    g.counts.add(atom, Count(_checked(g, count, bound, sure), g.counts.bound(bound), tensor.node))
+
+
+def _checked(g: Builder, count: Value, bound: Dim, sure: bool) -> Value:
+    count.dims = ()
+    if sure:
+        return count
+    within = g.Max(g.Min(count, g.counts.bound(bound)), 0)
+    fall_back_unless(g, g.Equal(within, count))
+    return within
+
+
+def within_bounds(g: Builder, tensor: Tensor, value: Value) -> Value:
+    """For integers whose padding could leave the tensor's bounds."""
+    if tensor.bounds is None or not padded_axes(g, tensor):
+        return value
+    return g.Max(g.Min(value, tensor.bounds[1]), tensor.bounds[0])
 
 
 def fall_back_unless(g: Builder, condition: Value) -> None:
@@ -181,7 +200,7 @@ def room(node: Node, axis: int = 0) -> int:
             "its size depends on the values of its inputs, and no sample shows how large it gets; "
             "give samples, or bound those values with tf.minimum"
         )
-    return max(_LEAST_ROOM, 1 << (2 * shape[axis] - 1).bit_length())
+    return max(_LEAST_ROOM, 2 * shape[axis])
 
 
 def padded_axes(g: Builder, tensor: Tensor) -> list[int]:

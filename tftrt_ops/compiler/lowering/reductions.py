@@ -21,7 +21,7 @@ from tftrt_ops.compiler.lowering.reducers import (
     reduce,
 )
 
-_MOST_K = 3840  # TensorRT's limit for TopK.
+MOST_K = 3840  # TensorRT's limit for TopK.
 _TOP_K_AXES = 4  # TensorRT's TopK, and so its ArgMax, runs along one of this many last axes.
 
 
@@ -239,13 +239,13 @@ def arg_extremum(g: Builder, node: Node) -> Result:
         Example(lambda x: tf.math.top_k(x, 2).values, ints("n", 5), refused="cast"),
         Example(lambda x: tf.math.top_k(x, 4000).values, floats(4000), refused="3840"),
     ],
-    limits=f"floats, and a constant k of 1 to {_MOST_K}",
+    limits=f"floats, and a constant k of 1 to {MOST_K}",
 )
 def top_k(g: Builder, node: Node) -> Result:
     x = node.inputs[0]
     g.require_type(x, FLOATS)
     (k,) = integers_of(node.inputs[1])
     g.require(
-        1 <= k <= _MOST_K, f"TensorRT takes a k of 1 to {_MOST_K}, and this is {k}; ask for fewer"
+        1 <= k <= MOST_K, f"TensorRT takes a k of 1 to {MOST_K}, and this is {k}; ask for fewer"
     )
     return g.TopK(x, [k], axis=x.rank - 1, outputs=2)

@@ -9,6 +9,7 @@ from tftrt_ops.compiler.emitting.builder import Builder
 from tftrt_ops.compiler.emitting.examples import Example, floats, ints, values, weight
 from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import lowers
+from tftrt_ops.compiler.lowering import padding
 
 
 def _every_identity(x: tf.Tensor) -> tf.Tensor:
@@ -52,7 +53,8 @@ def _swap_lengths(x: tf.Tensor) -> tf.Tensor:
     "ExpandDims",
     "Squeeze",
     saturates=True,
-    limits="The new shape follows from constants and shapes. Squeeze names its axes.",
+    limits="The new shape follows from constants and shapes. "
+    "Squeeze names its axes, or no sample has a 1 in a free one.",
     examples=[
         Example(_heads, values("n", "m", 6)),
         Example(_swap_lengths, floats("n", "m", 2)),
@@ -80,11 +82,25 @@ def reshape(g: Builder, node: Node) -> Value:
         g.sizes(node.inputs[1])
     elif node.op == "ExpandDims":
         integers_of(node.inputs[1])
-    else:
-        named = node.attrs["squeeze_dims"] or all(isinstance(size, int) for size in x.shape)
-        g.require(named, "its rank depends on which free axes are 1; name the axes to squeeze")
+    elif not node.attrs["squeeze_dims"]:
+        require_steady_rank(g, node)
     product = len(x.readers) == 1 and _batched_product(g, g.value(x), node.output.shape)
     return product or g.reshape(x, node.output.shape)
+
+
+def require_steady_rank(g: Builder, squeeze: Node) -> None:
+    """With no axes named, it keeps the free axes, and a call in which one is 1 falls back.
+
+    No sample had a 1 there. So for an axis of one of its inputs, the engine's range sees to that.
+    """
+    kept = tuple(size for size in squeeze.inputs[0].shape if size != 1)
+    g.require(
+        kept == squeeze.output.shape,
+        "its rank depends on which free axes are 1; name the axes to squeeze",
+    )
+    in_range = {size for tensor in g.inputs for size in tensor.shape}
+    for size in (size for size in kept if not isinstance(size, int) and size not in in_range):
+        padding.fall_back_unless(g, g.Not(g.Equal(g.true_size(size), 1)))
 
 
 def _batched_product(g: Builder, y: Value, shape: Shape) -> Value | None:
