@@ -12,7 +12,7 @@ from tftrt_ops.compiler.analysis.dims import Atom, Dim
 from tftrt_ops.compiler.analysis.flat import FlatGraph, GraphDef
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 
-_MARK = "_tftrt_largest_shape"
+MARK = "_tftrt_largest_shape"
 _FUNCTIONS: Mapping[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
@@ -27,13 +27,13 @@ def marked(flat: FlatGraph, shapes: Mapping[str, Sequence[int]]) -> FlatGraph:
     graph.CopyFrom(flat.graph)
     for node in graph.node:
         if node.name in shapes:
-            node.attr[_MARK].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
+            node.attr[MARK].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
     return dataclasses.replace(flat, graph=graph)
 
 
 def shape_of(node: Node) -> list[int] | None:
     attr = node.definition.attr
-    return [dim.size for dim in attr[_MARK].shape.dim] if _MARK in attr else None
+    return [dim.size for dim in attr[MARK].shape.dim] if MARK in attr else None
 
 
 def estimate(size: Dim, unseen: int) -> int:

@@ -13,11 +13,14 @@ import tensorflow as tf
 from tftrt_ops import ops
 from tftrt_ops.compiler.analysis.dims import Dim, product
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
-from tftrt_ops.compiler.emitting.builder import Builder, Data
+from tftrt_ops.compiler.emitting.builder import Builder, Data, Operand, held_as
 from tftrt_ops.compiler.emitting.examples import Example, floats, indices, numbers
 from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import exports
+from tftrt_ops.compiler.lowering import plugins_messages as messages
 from tftrt_ops.compiler.lowering import plugins_scatters as scatters
+from tftrt_ops.compiler.lowering import sparse
+from tftrt_ops.compiler.lowering.indexing import take
 from tftrt_ops.compiler.lowering.slices import along
 from tftrt_ops.native.op_library import raw_ops
 from tftrt_ops.ops.registry import SEGMENT_REDUCTIONS, TENSOR_SCATTERS
@@ -135,8 +138,27 @@ def tensor_scatter(g: Builder, node: Node) -> Value:
     return _scatter_rows(g, g.value(data), coordinates, scatters.signed_updates(g, node), reduction)
 
 
+def _extremes(g: Builder, x: Tensor, ids: Data, largest: bool) -> Value:
+    """Columns are sorted by value and then, stably, by id. The first of an id is its extreme."""
+    count, (rows, *rest) = product(ids.shape), g.node.output.shape
+    shape, empty = (count, product(rest)), x.dtype.min if largest else x.dtype.max
+    dtype = tf.float32 if x.dtype == tf.float16 else x.dtype
+    columns = g.cast(g.reshape(x, shape), dtype)
+    values, order = g.TopK(columns, [count], axis=0, largest=int(largest), outputs=2)
+    at, order = g.TopK(g.Gather(g.reshape(ids, [count]), order), [count], axis=0, outputs=2)
+    values = g.GatherElements(values, order, axis=0)
+    before = g.Concat(g.expand(-1, [1, shape[1]], tf.int32), at, axis=0)
+    is_first = g.Not(g.Equal(at, g.Slice(before, [0], [count], [0])))
+    values.dims = at.dims = shape
+    start = g.expand(empty, [rows, shape[1]], dtype)
+    found = _scatter(g, start, at, g.And(is_first, _within(g, at, 0, rows)), values, 0, "none")
+    return g.cast(g.reshape(found, g.node.output.shape), x.dtype)
+
+
 def _reduce_rows(g: Builder, x: Tensor, coordinates: Sequence[Data], reduction: str) -> Value:
     scatters.require_data(g, x)
+    if reduction in ("min", "max") and len(coordinates) == 1:
+        return _extremes(g, x, coordinates[0], largest=reduction == "max")
     start = g.expand(int(reduction == "mul"), g.node.output.shape, x.dtype)
     return _scatter_rows(g, start, coordinates, x, reduction)
 
@@ -150,7 +172,7 @@ def scatter_nd(g: Builder, node: Node) -> Value:
 @exports(
     *SEGMENT_REDUCTIONS,
     saturates=True,
-    examples=scatters.segment_examples("UnsortedSegmentSum", "UnsortedSegmentProd"),
+    examples=scatters.segment_examples(*SEGMENT_REDUCTIONS),
 )
 def segment_reduction(g: Builder, node: Node) -> Value:
     x, ids, count = node.inputs
@@ -176,3 +198,35 @@ def segment_reduce(g: Builder, node: Node) -> Value:
     has_rows = node.attrs["coordinates"]
     coordinates: Sequence[Data] = _coordinates(g, ids, x, node.output.rank) if has_rows else [ids]
     return _reduce_rows(g, x, coordinates, node.attrs["reduction"])
+
+
+@exports(messages.OP, saturates=True, examples=messages.EXAMPLES)
+def gather_scatter(g: Builder, node: Node) -> Value:
+    table, sources, targets, weights, _ = node.inputs
+    rest, edges = table.shape[1:], targets.shape[0]
+    rows = g.cast(take(g, table, sources, 0) if node.attrs["gathered"] else table, tf.float32)
+
+    def leading(x: Data) -> Value:
+        return g.reshape(x, [*x.shape, *[1] * (table.rank - x.rank)])
+
+    if node.attrs["gathered"] and node.attrs["stray"] == "nan":
+        rows = g.Where(leading(_within(g, sources, 0, table.shape[0])), rows, np.nan)
+    if node.attrs["weighted"]:
+        rows = g.Mul(rows, g.cast(leading(weights), tf.float32))
+
+    def summed(x: Operand, rest: Sequence[Dim]) -> Value:
+        start = g.expand(0, [node.output.shape[0], *rest], tf.float32)
+        return _scatter_rows(g, start, [targets], g.expand(x, [edges, *rest], tf.float32), "add")
+
+    total = summed(rows, rest)
+    if node.attrs["combiner"] != "sum":
+        counts = g.Max(leading(summed(1, [])), 1)
+        total = g.Div(total, counts if node.attrs["combiner"] == "mean" else g.Sqrt(counts))
+    return g.cast(total, table.dtype)
+
+
+@exports("SparseToDense", saturates=True, examples=sparse.TO_DENSE_EXAMPLES)
+def sparse_to_dense(g: Builder, node: Node) -> Value:
+    start, at, updates = sparse.as_scatter(g, node)
+    coordinates = [along(g, at, 1, i, i + 1) for i in range(start.rank)]
+    return g.cast(_scatter_rows(g, start, coordinates, updates, "none"), held_as(node.output.dtype))

@@ -15,13 +15,19 @@ from tftrt_ops.compiler.emitting.builder import Builder
 from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Rule
 from tftrt_ops.compiler.lowering.plugins import add_plugin
+from tftrt_ops.model.graphs import needed
 
 _MARK = "_tftrt_as_plugin"
 
 
 def with_plugin_gathers(flat: FlatGraph, names: Collection[str]) -> FlatGraph | None:
     """A graph in which the float gathers among these nodes are lowered to plugins, unless they read
-    constant tables. None if there are no more such gathers."""
+    constant tables. None if there are no more such gathers.
+
+    A reduction over segments may have copies of the gathers before it, so those count too.
+    """
+    reductions = [n.name for n in flat.graph.node if n.name in names and "Segment" in n.op]
+    names = {*names, *(node.name for node in needed(flat.graph.node, reductions))}
 
     def suits(proto: NodeDef) -> bool:
         if proto.op != "GatherV2" or proto.name not in names or _MARK in proto.attr:
