@@ -63,7 +63,7 @@ def are_built_in(flat: FlatGraph, ranks: Mapping[str, int], settings: Settings) 
         {(node.name, node.op) for node in prepare(flat, settings, given, {}).graph.nodes}
         for given in ({}, ranks)
     )
-    return not special <= general
+    return not special <= general | {(node.name, node.op) for node in flat.graph.node}
 
 
 def checked(body: Body, flat: FlatGraph, ranks: Mapping[str, int]) -> Body:
