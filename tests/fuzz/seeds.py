@@ -13,6 +13,7 @@ FLOAT, INT32 = 0, 3  # TensorRT's data types.
 FLOAT64_FIELD, INT32_FIELD, CHAR_FIELD = 2, 5, 6
 
 IMAGE, INDICES, BOUND = (FLOAT, [2, 8, 6, 6]), (INT32, [2, 8, 6, 6]), (INT32, [1])
+THRESHOLD = (FLOAT, [1])
 POOLS = [
     {"ksize": [3, 3], "strides": [2], "paddings": [1, 0, 1, 1], "ceil_mode": 1},
     {"ksize": [2], "adaptive": 1, "pooling_type": "avg", "data_format": "NHWC"},
@@ -22,6 +23,14 @@ POOLS = [
 # Each op's inputs, and some sets of attributes.
 EXAMPLES = {
     "TftrtCast": ([IMAGE], [{"SrcT": "float32", "DstT": "int32"}]),
+    "TftrtCombinedNms": (
+        [(FLOAT, [2, 9, 1, 4]), (FLOAT, [2, 9, 3]), BOUND, BOUND, THRESHOLD, THRESHOLD],
+        [{"class_size": 4, "size": 10, "clip_boxes": 0}],
+    ),
+    "TftrtCropAndResize": (
+        [IMAGE, (FLOAT, [2, 4]), (INT32, [2]), (INT32, [3, 5])],
+        [{"method": "nearest", "extrapolation_value": 0.5, "T": "float32"}],
+    ),
     "TftrtDynamicStridedSlice": (
         [IMAGE, BOUND, BOUND, BOUND],
         [{"axes": [1]}, {"axes": [-1], "size": [4], "fill_value": 0.5, "T": "float32"}],
@@ -31,6 +40,10 @@ EXAMPLES = {
         [{"combiner": "mean", "rows": 4}, {"weighted": 0, "like_axis": 1, "stray": "nan"}],
     ),
     "TftrtIncrement": ([IMAGE], [{"inc": 1.5, "T": "float16"}, {"inc": "12", "T": "int32"}]),
+    "TftrtNms": (
+        [(FLOAT, [2, 9, 4]), (FLOAT, [2, 9]), BOUND, *[THRESHOLD] * 3],
+        [{"method": "soft", "round_to_half": 1}, {"method": "tiled", "size": 5, "canonical": 1}],
+    ),
     "TftrtNonzero": ([IMAGE], [{"size": 5, "fill_value": -1, "out_type": "int32"}]),
     "TftrtPool2D": ([IMAGE], POOLS),
     "TftrtPool2DGrad": ([IMAGE, IMAGE], POOLS),

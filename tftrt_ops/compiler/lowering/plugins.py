@@ -96,6 +96,17 @@ def _scatter_raw(x: tf.Tensor, at: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
     return raw_ops().tftrt_scatter_elements(x, at, updates, axis=1, reduction="max")
 
 
+def _suppress_raw(boxes: tf.Tensor, scores: tf.Tensor) -> list[tf.Tensor]:
+    boxes, scores = (tf.cast(x, tf.float32) for x in (boxes, scores))
+    return [
+        *raw_ops().tftrt_nms(boxes, scores, [3], [0.25], [0.0], [0.0]),
+        *raw_ops().tftrt_combined_nms(
+            boxes[:, :, None], scores[..., None], [3], [2], [0.25], [0.0]
+        ),
+        raw_ops().tftrt_crop_and_resize(boxes[..., None], boxes[0, :1] / 4, [0], [[0, 0]] * 3),
+    ]
+
+
 _FAR = (INT32_MIN, INT32_MAX, -(2**40), 2**40)
 _EXAMPLES = [
     Example(lambda x: ops.increment(x, -2), numbers("n", 3)),
@@ -130,6 +141,7 @@ _EXAMPLES = [
     ),
     Example(raw_ops().tftrt_scatter_nd, values(5, 2), indices(1, 1), values(1, 2)),
     Example(raw_ops().tftrt_segment_reduce, ints("n", 2), indices("n"), bools(5)),
+    Example(_suppress_raw, ints(2, "n", 4), ints(2, "n")),
     Example(ops.increment, indices("n", dtypes=[tf.int64]), refused="x is int64"),
     Example(lambda x: ops.nonzero(x, size=2**30), floats("n", 2), refused="smaller size="),
     Example(
