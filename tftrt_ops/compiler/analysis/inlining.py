@@ -16,6 +16,9 @@ _COMPILED = "_XlaMustCompile"
 _UNFUSED = "_grappler_do_not_remove"
 # Attributes that name other nodes, or Python objects.
 _STALE = ("_class", "_gradient_op_type")
+_PADDED_NMS = "non_max_suppression_padded_v2"
+_PADDED_NMS_ARGUMENTS = 8
+NOT_INLINED = "it calls a function that needs XLA or picks its code by device; use plain ops"
 
 
 def after_a_switch(nodes: Sequence[NodeDef]) -> set[str]:
@@ -46,11 +49,22 @@ def _keep_convolutions_unfused(nodes: Sequence[NodeDef]) -> None:
             node.attr[_UNFUSED].b = True
 
 
+def calls_padded_nms(call: NodeDef) -> bool:
+    """Whether it calls the function behind `tf.image.non_max_suppression_padded`, by its name."""
+    return (
+        call.op == "PartitionedCall"
+        and call.attr["f"].func.name.startswith(f"__inference_{_PADDED_NMS}_")
+        and len(call.attr["Tin"].list.type) == _PADDED_NMS_ARGUMENTS
+    )
+
+
 def inlinable_callee(call: NodeDef, library: Library) -> FunctionDef | None:
-    """The function that the node calls, unless it is generic, calls itself, needs XLA, or is one
-    that grappler may swap for cuDNN's."""
+    """The function that the node calls, unless it is generic, calls itself, needs XLA, has a rule
+    of its own, or is one that grappler may swap for cuDNN's."""
     function = functions.callee_of(call, library)
     if function is None or function.signature.attr or "api_implements" in function.attr:
+        return None
+    if "_implements" in function.attr and calls_padded_nms(call):
         return None
     used = functions.used_by(function.node_def, library)
     if function.signature.name in used:
