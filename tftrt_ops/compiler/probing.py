@@ -1,6 +1,7 @@
 """Compares a loaded signature's engines with their fallbacks, on the inputs that each one gets.
 
-This needs no answer to repeat, so it serves where the signature's outputs are random.
+This needs no answer to repeat, so it serves where the signature's outputs are random, or where
+rounding reorders a detector's boxes.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from tftrt_ops.compiler import guiding
 from tftrt_ops.compiler.analysis import functions
 from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.analysis.functions import Body, FunctionDef, Library, node_of
@@ -21,17 +23,18 @@ from tftrt_ops.model.graphs import NodeDef
 from tftrt_ops.model.samples import Sample, specs_of
 
 
-def _call_of_fallback(engine: NodeDef, name: str) -> NodeDef:
+def _call_of_fallback(engine: NodeDef, name: str, guided: str) -> NodeDef:
     types, variables = engine.attr["argument_types"].list.type, engine_op.variable_inputs(engine)
     given = engine.input[1 : 1 + len(types)]  # With the int32 ones last.
     order = sorted(range(len(types)), key=lambda i: types[i] == tf.int32.as_datatype_enum)
     inputs = [tensor for _, tensor in sorted(zip(order, given, strict=True))]
+    results = engine.attr["result_types"].list.type
     return functions.make_call(
         name,
-        engine.attr["fallback"].func.name,
-        [*inputs, *variables],
-        [*types, *engine.attr["Tvariables"].list.type],
-        engine.attr["result_types"].list.type,
+        guided,
+        [*inputs, *variables, *engine_op.output_tensors(engine)],
+        [*types, *engine.attr["Tvariables"].list.type, *results],
+        results,
     )
 
 
@@ -54,6 +57,7 @@ class _Probes:
         self._library, self._suffix = library, uuid.uuid4().hex
         self._graph = tf.Graph()  # It keeps the Python functions registered.
         self.errors: dict[str, float] = {}
+        self.fallbacks: dict[str, FunctionDef] = {}  # The guided copies that the probes call.
 
     def _record(self, engine: str, *arrays: Array) -> None:
         errors = [error for _, error in map(compare.difference, arrays[::2], arrays[1::2])]
@@ -62,7 +66,10 @@ class _Probes:
     def _probe(
         self, engine: NodeDef, names: functions.Names, bounded: Collection[str]
     ) -> tuple[NodeDef, NodeDef]:
-        call, tensors = _call_of_fallback(engine, names.fresh("fallback")), []
+        fallback = self._library[engine.attr["fallback"].func.name]
+        guided = self.name_of(fallback.signature.name)
+        self.fallbacks[guided] = guiding.guided(fallback, guided, self._library)
+        call, tensors = _call_of_fallback(engine, names.fresh("fallback"), guided), []
         with self._graph.as_default():
             inputs = []
             for port, output in enumerate(engine_op.output_tensors(engine)):
@@ -114,9 +121,10 @@ def engine_errors(signature: Any, samples: Sequence[Sample]) -> Mapping[str, flo
     library[root.name] = caller.function_def
     probes, holders = _Probes(library), _holders(library) | {root.name}
     with contextlib.ExitStack() as added:
-        for name in holders:
-            context.context().add_function_def(probes.probed(library[name], holders))
-            added.callback(context.remove_function, probes.name_of(name))
+        copies = [probes.probed(library[name], holders) for name in holders]
+        for function in (*probes.fallbacks.values(), *copies):
+            context.context().add_function_def(function)
+            added.callback(context.remove_function, function.signature.name)
         for sample in samples:
             inputs = [*(sample[name] for name in specs), *caller.captured_inputs]
             name = probes.name_of(root.name)

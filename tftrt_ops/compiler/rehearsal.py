@@ -1,9 +1,14 @@
 """With no GPU: records the shapes for each engine, and tries its ONNX under ONNX Runtime."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
-from tftrt_ops.compiler import observe, specializing
+import tensorflow as tf
+
+from tftrt_ops.compiler import guiding, observe, specializing
+from tftrt_ops.compiler.analysis import choices
+from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.building import Made, Result, recipe_of
 from tftrt_ops.compiler.observe import Call
 from tftrt_ops.compiler.planning import reference
@@ -14,6 +19,22 @@ from tftrt_ops.model import compare
 from tftrt_ops.model.backend import Job
 
 _REMEDY = "This is a fault in tftrt-ops: please report it, and exclude= the nodes until then."
+
+
+def _worst(site: Site, call: Call, found: Sequence[Array], limit: float) -> tuple[float, str]:
+    """The largest error and its tensor. A detector may have chosen otherwise between near ties."""
+
+    def against(answers: Sequence[Array]) -> tuple[float, str]:
+        return max(
+            (compare.difference(expected, actual)[1], site.region.path + edge.tensor)
+            for edge, expected, actual in zip(site.group.outputs, answers, found, strict=True)
+        )
+
+    worst = against(call.outputs)
+    if worst[0] > limit and any(map(choices.suppresses, site.group.nodes)):
+        with contextlib.suppress(tf.errors.OpError):  # Wrong outputs may not even fit the ops.
+            return against(guiding.answers(site.group, site.region.plan.flat, call.inputs, found))
+    return worst
 
 
 def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | None:
@@ -30,10 +51,9 @@ def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | Non
         for call, found in zip(whole, outputs, strict=True) if observe.trimmed(site, edge) else ():
             exact = call.outputs[index]  # A trim takes the start of the memory, not a corner.
             found[index] = found[index].ravel()[: exact.size].reshape(exact.shape)
+    pairs = zip(whole, outputs, strict=True)
     worst, tensor = max(
-        (compare.difference(expected, actual)[1], site.region.path + edge.tensor)
-        for call, found in zip(whole, outputs, strict=True)
-        for edge, expected, actual in zip(site.group.outputs, call.outputs, found, strict=True)
+        _worst(site, call, found, job.settings.error_limit) for call, found in pairs
     )
     if worst > job.settings.error_limit:
         raise ConversionError(

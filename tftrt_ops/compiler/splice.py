@@ -26,7 +26,7 @@ from tftrt_ops.model.graphs import NodeDef
 from tftrt_ops.model.settings import Settings
 
 
-def _fallback(name: str, group: Group, library: Library) -> FunctionDef:
+def fallback_of(name: str, group: Group, library: Library) -> FunctionDef:
     """Its nodes run on whatever device the engine's node is on."""
     own, nodes = {node.name for node in group.nodes}, []
     for node in group.nodes:
@@ -88,7 +88,7 @@ def with_engines(
 ) -> Rewritten:
     names = {id(made.site.group): made.recipe.name for made in result.engines}
     library = functions.library_of(result.root.plan.flat.graph)
-    fallbacks = [_fallback(made.recipe.name, made.site.group, library) for made in result.engines]
+    fallbacks = [fallback_of(made.recipe.name, made.site.group, library) for made in result.engines]
     edit = functools.partial(_with_engines, names=names, settings=settings)
     body, added = regions.rebuild(result.root, edit, result.engines[0].recipe.name)
     engines = [path.removesuffix("_path:0") for path in body.arguments]

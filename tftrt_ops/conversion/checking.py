@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tftrt_ops.conversion import randomness
+from tftrt_ops.conversion import near_ties, randomness
 from tftrt_ops.conversion.originals import Original
 from tftrt_ops.conversion.randomness import Dispute
 from tftrt_ops.errors import ConversionError
@@ -63,7 +63,7 @@ def _compare(
 def _on_own_inputs(
     report: Report, model: Model, key: str, samples: Sequence[Sample], tolerance: float
 ) -> tuple[str, list[str]]:
-    """For a signature with random outputs: what a check of each engine shows, and its failures."""
+    """For outputs that cannot be compared: what a check of each engine shows, and its failures."""
     if not report.signatures.get(key, SignatureReport()).engines:
         return "", []
     try:
@@ -85,6 +85,22 @@ def _on_own_inputs(
         for name, error in errors.items()
         if error > tolerance
     ]
+
+
+def _why_not_compared(key: str, random: Sequence[str], tipped: Sequence[str]) -> str:
+    reasons = []
+    if random:
+        reasons.append(
+            f"{key} is random: two runs of the original differ in {', '.join(random)}, so only "
+            "outputs that repeat were compared."
+        )
+    if tipped:
+        reasons.append(
+            f"{key} differs from the original in {', '.join(tipped)}, as when rounding reorders "
+            "near ties in a non-maximum suppression. So TensorFlow was made to choose by the "
+            "engines' own boxes and scores, and those were compared too."
+        )
+    return " ".join(reasons)
 
 
 def _with_results(signature: SignatureReport, found: _Comparison) -> SignatureReport:
@@ -185,15 +201,16 @@ def checked(
     varying = randomness.varying(disputes, original, model, samples, tolerance)
 
     for key, found in compared.items():
-        if random := [name for name in found.worst if (key, name) in varying]:
-            repeating = {name: worst for name, worst in found.worst.items() if name not in random}
-            found = dataclasses.replace(found, worst=repeating)
+        random = [name for name in found.worst if (key, name) in varying]
+        repeating = [each for each in found.disputes if each.output not in random]
+        can_guide = report.backend == "direct"
+        tipped = near_ties.suspected(repeating, original, model, tolerance) if can_guide else []
+        if random or tipped:
+            comparable = {name: x for name, x in found.worst.items() if name not in random + tipped}
+            found = dataclasses.replace(found, worst=comparable)
             shown, wrong = _on_own_inputs(report, model, key, samples[key], tolerance)
             failures += wrong
-            notes.append(
-                f"{key} is random: two runs of the original differ in {', '.join(random)}, so "
-                f"only outputs that repeat were compared.{shown}"
-            )
+            notes.append(_why_not_compared(key, random, tipped) + shown)
         elif key in original.stateful and found.samples:
             notes.append(
                 f"{key} has state, such as a random generator or a variable that is written. Both "

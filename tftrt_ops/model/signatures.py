@@ -41,6 +41,13 @@ def is_random(function: Any) -> bool:
     return _has(function, _DRAWS)
 
 
+def suppresses(function: Any) -> bool:
+    """Whether it has a non-maximum suppression."""
+    graph = function.graph.as_graph_def()
+    named = ("non_max_suppression" in f.signature.name for f in graph.library.function)
+    return any(named) or any("NonMaxSuppression" in node.op for node in graphs.all_nodes(graph))
+
+
 def stateful(signatures: Mapping[str, Any]) -> set[str]:
     """The signatures that write state, and those that share a variable or a table with them."""
     used = {key: {id(t) for t in function.captured_inputs} for key, function in signatures.items()}
