@@ -10,6 +10,7 @@ import tensorflow as tf
 from support import layers, padded_cases
 from support.engine_programs import Module, Program
 from support.lowering import EVERYTHING, RULES, cases_of, cases_of_rule, flatten, run_plan
+from support.random_chains import chain
 
 from tftrt_ops.compiler.emitting.examples import Example, floats
 from tftrt_ops.compiler.engines import build
@@ -184,6 +185,18 @@ def test_layers_in_an_engine(examples, precision, tmp_path):
 def test_padded_tensors_in_an_engine(part, tmp_path):
     cases = [next(cases_of(example, name)) for name, example in padded_cases.CASES.items()]
     if faults := faults_of(cases[part::4], tmp_path):
+        pytest.fail("\n".join(f"{name}: {fault}" for name, fault in faults.items()), pytrace=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+@pytest.mark.usefixtures("builder")
+@pytest.mark.parametrize("part", range(2))
+def test_random_chains_with_masks_in_an_engine(part, tmp_path):
+    cases = [next(cases_of(chain(seed, masks=True), f"chain{seed}")) for seed in range(part, 12, 2)]
+    whole = [case for case in cases if len(plan(case.flat, EVERYTHING).groups) == 1]
+    assert whole
+    if faults := faults_of(whole, tmp_path):
         pytest.fail("\n".join(f"{name}: {fault}" for name, fault in faults.items()), pytrace=False)
 
 

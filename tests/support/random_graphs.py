@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.python.ops import control_flow_util
 
 import tftrt_ops
-from support import models, stock_models
+from support import models, random_steps, stock_models
 
 WIDTH, FEWEST_ROWS, MOST_ROWS, MOST_CHOICES = 4, 3, 9, 6
 
@@ -120,6 +120,7 @@ STEPS = {
     **{name: ("ids", new) for name, new in NEW_IDS.items()},
     **{name: ("k", new) for name, new in NEW_K.items()},
 }
+DIRECT_STEPS = {name: ("x", new) for name, new in random_steps.NEW_X.items()}
 # For each kind of control flow, its number of blocks, and of values that its choice can take.
 CONTROL_FLOW = {"cond": (2, 2), "switch_case": (3, 4), "while_loop": (1, 3), "map_fn": (1, 1)}
 
@@ -127,7 +128,7 @@ CONTROL_FLOW = {"cond": (2, 2), "switch_case": (3, 4), "while_loop": (1, 3), "ma
 def _run(block, state, outer):
     for step in block:
         if isinstance(step, str):
-            field, new = STEPS[step]
+            field, new = (STEPS | DIRECT_STEPS)[step]
             value = new(state, outer)
             if field == "x" and step not in ("same", "doubled", "captured"):
                 value = tf.clip_by_value(value, -4.0, 4.0)
@@ -159,13 +160,17 @@ def _run_control_flow(kind, number, blocks, state, outer):
 
 
 class RandomGraph:
-    """Every fifth is saved by TensorFlow 1, with Switch and Merge nodes."""
+    """Every fifth is saved by TensorFlow 1, with Switch and Merge nodes.
 
-    def __init__(self, seed):
+    With `direct`, about half of the steps are of ops that only the direct backend takes.
+    """
+
+    def __init__(self, seed, direct=False):
         self.seed, self.is_v1 = seed, seed % 5 == 4
         self._random = np.random.default_rng(seed)
         # TensorFlow itself gets x + x wrong when x comes straight from a Switch.
         self._steps = [s for s in STEPS if not (self.is_v1 and s in ("doubled", "summed"))]
+        self._steps += [*DIRECT_STEPS] * 2 * direct
         self._ways = []  # How many values each choice can take.
         self.paths = [{}]  # Choices that together take every way of every branch and loop.
         self.block = self._block(self._random.integers(2, 6), 0, {})
