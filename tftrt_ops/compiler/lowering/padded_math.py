@@ -8,6 +8,7 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis import dims
 from tftrt_ops.compiler.analysis.dims import Dim
 from tftrt_ops.compiler.analysis.graph import FLOATS, INT32_MAX, INT32_MIN, Node, Tensor
+from tftrt_ops.compiler.analysis.rows import ELEMENTWISE
 from tftrt_ops.compiler.analysis.shapes import axes_of
 from tftrt_ops.compiler.emitting.builder import Builder
 from tftrt_ops.compiler.emitting.registry import Result
@@ -17,13 +18,6 @@ from tftrt_ops.compiler.lowering.products import axis_labels
 from tftrt_ops.compiler.lowering.reducers import reduce
 from tftrt_ops.compiler.lowering.windows import Layout
 
-_ELEMENTWISE = """Abs Acos Acosh Add AddN AddV2 Asin Asinh Atan Atan2 Atanh Cast Ceil ClipByValue
-    Cos Cosh DivNoNan Elu EnsureShape Equal Erf Erfc Exp Expm1 FakeQuantWithMinMaxArgs
-    FakeQuantWithMinMaxVars Floor Greater GreaterEqual Inv Invert IsFinite IsInf IsNan LeakyRelu
-    Less LessEqual Log Log1p LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul MulNoNan Neg
-    NotEqual OnesLike Pow Reciprocal Relu Relu6 Rint Round Rsqrt SelectV2 Selu Sigmoid Sign Sin Sinh
-    Softplus Softsign Sqrt Square SquaredDifference Sub Tan Tanh TftrtCast TftrtIncrement Xdivy
-    Xlog1py Xlogy ZerosLike"""
 # The padding that leaves each reduction as it is, for floats and for other types.
 _NEUTRAL: Mapping[str, tuple[float, int]] = {
     **dict.fromkeys(("Sum", "Any", "EuclideanNorm", "Cumsum"), (0, 0)),
@@ -47,7 +41,7 @@ def broadcast_to(g: Builder, x: Tensor, shape: Sequence[Dim]) -> Tensor:
     return x
 
 
-@takes(*_ELEMENTWISE.split())
+@takes(*ELEMENTWISE)
 def _elementwise(g: Builder, node: Node, lower: Lower) -> Result:
     g.require(all(x.rank <= node.output.rank for x in node.inputs), "it compares whole tensors")
     return lower(*(broadcast_to(g, x, node.output.shape) for x in node.inputs))

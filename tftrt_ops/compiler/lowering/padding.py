@@ -17,7 +17,7 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis import dims, seen
 from tftrt_ops.compiler.analysis.dims import Atom, Dim
 from tftrt_ops.compiler.analysis.flat import NodeDef
-from tftrt_ops.compiler.analysis.graph import INT32_MAX, Node, Tensor
+from tftrt_ops.compiler.analysis.graph import Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import SHAPES
 from tftrt_ops.compiler.emitting.builder import Builder, Data, Operand
@@ -33,7 +33,7 @@ H = TypeVar("H", bound=Handler)
 HANDLERS: dict[str, Handler] = {}
 MEASURED: set[str] = set()  # Ops for which the samples show the shape of the first output.
 
-_LEAST_ROOM = 64
+_LEAST_ROOM, _FEW_ELEMENTS = 64, 2**20  # A small tensor gets more room than twice its length.
 # Padding may make a tensor this large, or so many times as large as the model's own.
 _HARMLESS_ELEMENTS, _MOST_GROWTH = 2**25, 8
 _TYPICAL_LENGTH = 128  # Of a free axis that no sample shows.
@@ -76,13 +76,14 @@ def along(ops: str, axes: Mapping[int, Sequence[int]]) -> None:
 
 def apply(g: Builder, node: Node, rule: Lowering) -> Result:
     """Runs a rule, through the op's handler if the node meets padding."""
-    if not g.counts.of:
-        return rule(g, node)
     outputs = [y for y in node.outputs if y.used]
     in_shapes = g.counts.sources(n for x in (*node.inputs, *outputs) for n in x.dims or ())
     as_data = g.counts.sources(n for x in node.inputs if x.sizes is not None for n in x.sizes.flat)
     if not in_shapes and not (as_data and node.op in HANDLERS):
-        return rule(g, node)
+        result = rule(g, node)
+        for y in outputs:
+            _require_room(g, node, y)
+        return result
     try:
         g.require(node.op in HANDLERS, "it has no handler")
         g.sees_padding = True
@@ -125,7 +126,11 @@ def _require_room(g: Builder, node: Node, y: Tensor) -> None:
         exact = [elements(x.shape) for x in node.inputs if not padded_axes(g, x)]
         most = max(_HARMLESS_ELEMENTS, _MOST_GROWTH * max([elements(y.shape, 1), *exact]))
         with_padding = elements(map(g.counts.bound, y.shape))
-        g.require(with_padding <= min(most, INT32_MAX), "its padding would be too large")
+        g.require(
+            with_padding <= most,
+            "its size depends on data, and room for the largest would take too much memory; "
+            "bound it with tf.minimum",
+        )
 
 
 def own_axis(tensor: Tensor, axis: int) -> Atom | None:
@@ -200,7 +205,8 @@ def room(node: Node, axis: int = 0) -> int:
             "its size depends on the values of its inputs, and no sample shows how large it gets; "
             "give samples, or bound those values with tf.minimum"
         )
-    return max(_LEAST_ROOM, 2 * shape[axis])
+    length = shape.pop(axis)
+    return max(2 * length, min(_LEAST_ROOM, _FEW_ELEMENTS // max(math.prod(shape), 1)), 1)
 
 
 def padded_axes(g: Builder, tensor: Tensor) -> list[int]:
