@@ -51,9 +51,21 @@ class Original:
         self.stateful = signatures.stateful(self.loaded.signatures)
 
     def job(
-        self, wanted: Mapping[str, list[Sample]], settings: Settings, progress: Progress
+        self,
+        wanted: Mapping[str, list[Sample]],
+        settings: Settings,
+        progress: Progress,
+        specialized: Mapping[str, list[Sample]] | None = None,
     ) -> Job:
-        return Job(self._source, self.loaded, wanted, settings, progress, stateful=self.stateful)
+        return Job(
+            self._source,
+            self.loaded,
+            wanted,
+            settings,
+            progress,
+            stateful=self.stateful,
+            specialized=specialized or {},
+        )
 
     def rewind(self) -> None:
         """Goes back to the stored state. Only loading again does so for every kind of state."""

@@ -101,8 +101,7 @@ def convert(
         progress("Starting TensorRT's builder")
     with files.scratch() as work, backend.builder_held():
         staged = work / "model"
-        job = dataclasses.replace(original.job(wanted, settings, progress), specialized=exact)
-        outcome = backend.write(job, staged)
+        outcome = backend.write(original.job(wanted, settings, progress, exact), staged)
         while True:
             report = reports.of_outcome(outcome, settings, given, [*notes, *chosen.notes])
             if settings.require_full:

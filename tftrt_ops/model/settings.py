@@ -3,8 +3,8 @@
 import dataclasses
 import fnmatch
 import math
-import numbers
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import operator
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tftrt_ops.errors import InputError
@@ -19,15 +19,16 @@ ExactShapes = Mapping[str, tuple[int, ...]]  # By the name of an input.
 
 
 def _exact_shape(name: Any, shape: Any) -> tuple[int, ...]:
-    sizes = list(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else [None]
-    if not all(isinstance(n, numbers.Integral) and n > 0 for n in sizes) or (
-        math.prod(map(int, sizes)) >= 2**31
-    ):
+    try:
+        sizes = tuple(map(operator.index, shape))
+    except TypeError:
+        sizes = None
+    if sizes is None or min(sizes, default=1) < 1 or math.prod(sizes) >= 2**31:
         raise InputError(
-            f"specialize needs a shape of whole sizes from 1 up, such as (1, 128), with fewer than "
+            "specialize needs a shape of whole sizes from 1 up, such as (1, 128), with fewer than "
             f"2**31 elements. It got {shape!r} for {name}"
         )
-    return tuple(map(int, sizes))
+    return sizes
 
 
 def _exact_shapes(given: Any) -> tuple[ExactShapes, ...]:
