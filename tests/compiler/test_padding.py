@@ -3,12 +3,22 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.lowering import EVERYTHING, cases_of, check, onnx_ops, run_plan
+from support.lowering import (
+    EVERYTHING,
+    RULES,
+    cases_of,
+    cases_of_rule,
+    check,
+    name_of,
+    onnx_ops,
+    run_plan,
+)
 from support.padded_cases import CASES, kept
 
 from tftrt_ops.compiler.emitting.examples import Example, floats, ints
+from tftrt_ops.compiler.planning import reference
 from tftrt_ops.compiler.planning.plan import plan
-from tftrt_ops.compiler.planning.reference import FallsBack
+from tftrt_ops.compiler.planning.whole import lower_whole
 
 _ROWS = floats("n", 4)
 
@@ -47,5 +57,22 @@ def test_a_size_past_its_bound_is_left_to_the_fallback():
     case = next(cases_of(Example(tf.range, ints(low=0), measured=True)))
     planned = plan(case.flat, EVERYTHING)
     assert run_plan(planned, [[np.int32(64)]])[0][0].tolist() == list(range(64))
-    with pytest.raises(FallsBack):
+    with pytest.raises(reference.FallsBack):
         run_plan(planned, [[np.int32(65)]])
+
+
+_FROM_DATA = ("constant_masks", "run_time_sizes", "searches.partition")
+_EXPORTED = [case for r in RULES if name_of(r).startswith(_FROM_DATA) for case in cases_of_rule(r)]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in _EXPORTED if not case.example.refused and tf.float16 not in case.dtypes],
+    ids=lambda case: case.name,
+)
+def test_an_export_has_exact_sizes(case):
+    inputs = {f"x{i}": name for i, name in enumerate(case.flat.feeds)}
+    outputs = {f"y{i}": name for i, name in enumerate(case.flat.fetches)}
+    session = reference.session(lower_whole(case.flat, inputs, outputs, EVERYTHING, plugins=False))
+    for i, arrays in enumerate(case.samples):
+        case.compare(session.run(None, dict(zip(inputs, arrays, strict=True))), i)

@@ -78,7 +78,32 @@ def _gather_past_the_end(x):
     return table[[0, 2, 6]]
 
 
+def _on_a_crop(function, *inputs):
+    """Of at least 3 by 3 pixels, from images whose other pixels are NaN."""
+
+    def call(x, size, *rest):
+        inside = (tf.range(7) < size[0])[:, None, None] & (tf.range(6) < size[1])[:, None]
+        return function(tf.where(inside, x, np.nan)[:, : size[0], : size[1]], *rest)
+
+    return Example(call, floats("n", 7, 6, 2, dtypes=_F32), ints(2, low=3, high=6), *inputs)
+
+
+def _windows(x, w):
+    border = [[0, 0], [2, 0], [1, 1], [0, 0]]
+    convolved = [tf.nn.conv2d(x, w, *how) for how in ((2, "SAME"), (1, "VALID"), (1, border))]
+    return [*convolved, tf.nn.max_pool(x, 3, 2, "SAME"), tf.nn.avg_pool(x, 2, 2, "VALID")]
+
+
+def _resizes(x):
+    ops = (tf.raw_ops.ResizeBilinear, tf.raw_ops.ResizeNearestNeighbor)
+    placements = ({}, {"align_corners": True}, {"half_pixel_centers": True})
+    resized = [op(images=x, size=[2, 8], **how) for op in ops for how in placements]
+    return [*resized, tf.image.resize(x, tf.shape(x)[1:3] * 2)]
+
+
 CASES = {
+    "windows": _on_a_crop(_windows, weight(3, 3, 2, 2, dtypes=_F32)),
+    "resizes": _on_a_crop(_resizes),
     "dense": _on_rows(
         lambda x, w: tf.nn.gelu(tf.nn.bias_add(x @ w, w[0])), _ROWS, weight(4, 3, dtypes=_F32)
     ),

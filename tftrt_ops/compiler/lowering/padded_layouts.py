@@ -11,7 +11,7 @@ from tftrt_ops.compiler.analysis.dims import Dim, product
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 from tftrt_ops.compiler.analysis.shapes import IDENTITIES, RESHAPES, axes_of
 from tftrt_ops.compiler.analysis.slicing import Cut
-from tftrt_ops.compiler.emitting.builder import Builder, Data
+from tftrt_ops.compiler.emitting.builder import Builder, Data, Operand
 from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Result
 from tftrt_ops.compiler.lowering import padding
@@ -203,16 +203,19 @@ def tiled(g: Builder, x: Tensor, shape: Sequence[Dim]) -> Value:
 
 @takes("Pad", "PadV2")
 def _pad(g: Builder, node: Node, lower: Lower) -> Result:
-    x, widths, shape = node.inputs[0], g.sizes(node.inputs[1]), node.output.shape
+    x, widths, *fill = node.inputs
+    return bordered(g, x, g.sizes(widths)[::2], node.output.shape, fill[0] if fill else 0)
+
+
+def bordered(
+    g: Builder, x: Tensor, starts: Sequence[Dim], shape: Sequence[Dim], fill: Operand
+) -> Value:
+    """The true elements, moved to `starts` in a tensor of this shape that is otherwise `fill`."""
     value, masks = g.value(x), []
-    for axis, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
-        if before != 0 or after != 0 or shape[axis] != x.shape[axis]:
-            places = g.Sub(positions(g, shape[axis]), g.true_size(before))
-            length = g.true_size(x.shape[axis])
-            inside = g.And(g.GreaterOrEqual(places, 0), g.Less(places, length))
+    for axis, (start, size) in enumerate(zip(starts, shape, strict=True)):
+        if start != 0 or size != x.shape[axis]:
+            places = g.Sub(positions(g, size), g.true_size(start))
+            inside = g.And(g.GreaterOrEqual(places, 0), g.Less(places, g.true_size(x.shape[axis])))
             value = g.Gather(value, g.Where(inside, places, 0), axis=axis)
             masks.append(padding.spread(g, inside, axis, x.rank))
-    if not masks:
-        return value
-    fill = node.inputs[2] if node.op == "PadV2" else 0
-    return padding.select(g, functools.reduce(g.And, masks), value, fill)
+    return padding.select(g, functools.reduce(g.And, masks), value, fill) if masks else value

@@ -26,13 +26,6 @@ _NEUTRAL: Mapping[str, tuple[float, int]] = {
     **dict.fromkeys(("Min", "ArgMin"), (math.inf, INT32_MAX)),
 }
 
-padding.along(
-    """AvgPool AvgPool3D Conv Conv2D Conv3D DepthToSpace DepthwiseConv2dNative LRN MaxPool MaxPool3D
-    MaxPoolV2 ResizeBilinear ResizeNearestNeighbor SpaceToDepth TftrtPool2D""",
-    {0: [0]},
-)
-padding.along("Conv2DBackpropInput Conv3DBackpropInputV2", {2: [0]})
-
 
 def broadcast_to(g: Builder, x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """The tensor, ready to broadcast against this shape."""

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import tensorflow as tf
 
@@ -26,7 +26,8 @@ from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Lowering, Result
 from tftrt_ops.compiler.lowering.fills import iota
 
-Lower: TypeAlias = Callable[..., list[Value]]  # The op's ordinary rule, on the given inputs.
+# The op's ordinary rule on the given inputs. Keywords change attributes, as in `Node.become`.
+Lower: TypeAlias = Callable[..., list[Value]]
 Handler: TypeAlias = Callable[[Builder, Node, Lower], Result]
 H = TypeVar("H", bound=Handler)
 
@@ -97,8 +98,12 @@ def apply(g: Builder, node: Node, rule: Lowering) -> Result:
     return result
 
 
-def _lower(g: Builder, node: Node, rule: Lowering, *inputs: Tensor) -> list[Value]:
-    changed = dataclasses.replace(node, inputs=list(inputs))
+def _lower(g: Builder, node: Node, rule: Lowering, *inputs: Tensor, **attrs: Any) -> list[Value]:
+    definition = NodeDef()
+    definition.CopyFrom(node.definition)
+    for name, fields in attrs.items():
+        definition.attr[name].CopyFrom(tf.compat.v1.AttrValue(**fields))
+    changed = dataclasses.replace(node, definition=definition, inputs=list(inputs))
     result = rule(g, changed)
     expected: Sequence[Sequence[Dim | None]] = []
     with contextlib.suppress(Refusal):

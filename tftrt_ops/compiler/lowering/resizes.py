@@ -22,7 +22,7 @@ _PLACEMENTS: Sequence[dict[str, bool]] = ({}, {"align_corners": True}, {"half_pi
 _IMAGES = floats("n", "h", "w", 2, dtypes=[tf.float32])
 
 
-def _placement(node: Node) -> str:
+def placement_of(node: Node) -> str:
     if node.attrs["align_corners"]:
         return "align_corners"
     return "half_pixel" if node.attrs["half_pixel_centers"] else "asymmetric"
@@ -30,7 +30,7 @@ def _placement(node: Node) -> str:
 
 def interpolation(node: Node, placement: str | None = None) -> dict[str, Any]:
     """ONNX's attributes for a resize, with the node's own placement unless another is given."""
-    placement = placement or _placement(node)
+    placement = placement or placement_of(node)
     attrs = {"coordinate_transformation_mode": placement, "mode": "linear"}
     if node.op == "ResizeNearestNeighbor":
         rounding = "floor" if placement == "asymmetric" else "round_prefer_ceil"
@@ -103,7 +103,7 @@ def _nearest_pixels(old: int, new: int, placement: str) -> Array:
     limits="a size that follows from shapes; integers need fixed sizes",
 )
 def resize_nearest(g: Builder, node: Node) -> Result:
-    x, size, placement = node.inputs[0], g.sizes(node.inputs[1]), _placement(node)
+    x, size, placement = node.inputs[0], g.sizes(node.inputs[1]), placement_of(node)
     old, new, factors = dims.static(x.shape[1:3]), dims.static(size), _factors(node, size)
     repeats = factors is not None and max(factors) <= _MOST_REPEATS and placement != "align_corners"
     if old and new:
