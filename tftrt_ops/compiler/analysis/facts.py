@@ -1,6 +1,7 @@
 """Works out all that is known of a node's outputs from what is known of its inputs."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import logging
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tftrt_ops.compiler.analysis import defined, dims, fixed_point, integers, kernels
+from tftrt_ops.compiler.analysis import defined, dims, fixed_point, integers, kernels, lists
 from tftrt_ops.compiler.analysis.constants import Constant
 from tftrt_ops.compiler.analysis.dims import Dim
 from tftrt_ops.compiler.analysis.flat import Array
@@ -27,7 +28,7 @@ _SIZE_TYPES = (*INTEGERS, tf.bool, *fixed_point.TYPES)
 
 
 @contextlib.contextmanager
-def _if_possible(node: Node) -> Iterator[None]:
+def if_possible(node: Node) -> Iterator[None]:
     """Knowing less is always safe. Kernels fail here on what would fail at run time too."""
     try:
         yield
@@ -69,19 +70,28 @@ class Facts:
         self._shape_functions = kernels.ShapeFunctions()
         self._serials = itertools.count()
 
+    def within(self, body: Graph) -> "Facts":
+        """For a function's body, whose free axes differ from all of these."""
+        facts = copy.copy(self)
+        facts._graph, facts._ranks = body, {}
+        return facts
+
     def learn(self, node: Node) -> None:
         for tensor in node.outputs:
             tensor.constant = tensor.value = tensor.sizes = tensor.bounds = None
+            tensor.stacked = tensor.likely = None
             tensor.assumed = any(source.assumed for source in node.inputs)
         if not self._find_stored(node):
             self._find_shapes(node)
-            with _if_possible(node):
+            with if_possible(node):
                 self._fold(node)
-            with _if_possible(node):
+            with if_possible(node):
                 self._find_sizes(node)
         for tensor in node.outputs:
             if tensor.dtype.is_integer:
                 tensor.bounds = integers.bounds(tensor)
+        with if_possible(node):
+            lists.learn(node)
 
     def _find_stored(self, node: Node) -> bool:
         """Finds the constants and the weights, and what merely hands them on."""
@@ -114,7 +124,7 @@ class Facts:
             return
         symbolic: Sequence[Partial] = []
         if node.op in SHAPES or defined.schema(node.op):
-            with _if_possible(node):
+            with if_possible(node):
                 symbolic = SHAPES.get(node.op, defined.output_shapes)(node)
         inferred = self._shape_functions(node) if node.op != "Const" else []
         opinions = [symbolic, inferred, _recorded_shapes(node)]
@@ -123,9 +133,9 @@ class Facts:
             shapes = [s for s in shapes if not isinstance(s, tf.TensorShape) or s.rank is not None]
             if not shapes and tensor.name in self._ranks:
                 shapes, tensor.assumed = [[None] * self._ranks[tensor.name]], True
-            self._settle(tensor, [list(shape) for shape in shapes])
+            self.settle(tensor, [list(shape) for shape in shapes])
 
-    def _settle(self, tensor: Tensor, opinions: Sequence[Partial]) -> None:
+    def settle(self, tensor: Tensor, opinions: Sequence[Partial]) -> None:
         """A static size beats a symbolic one, which beats a new free axis unless it is long."""
         if not opinions:
             tensor.dims = None
@@ -176,10 +186,13 @@ class Facts:
             return
         found: Sequence[Array] | None = integers.sizes(node)
         for tensor, sizes in zip(node.outputs, found or [], strict=False):
-            tensor.sizes = sizes
-            if dims.static(list(sizes.flat)) is not None:
-                value = sizes / fixed_point.UNIT if tensor.dtype.is_floating else sizes
-                _fix(tensor, Constant.of(np.array(value, tensor.dtype.as_numpy_dtype)))
+            self.give_sizes(tensor, sizes)
+
+    def give_sizes(self, tensor: Tensor, sizes: Array) -> None:
+        tensor.sizes = sizes
+        if dims.static(list(sizes.flat)) is not None:
+            value = sizes / fixed_point.UNIT if tensor.dtype.is_floating else sizes
+            _fix(tensor, Constant.of(np.array(value, tensor.dtype.as_numpy_dtype)))
 
 
 def _may_hold_sizes(tensor: Tensor) -> bool:

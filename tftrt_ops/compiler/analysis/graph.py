@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from tftrt_ops.compiler.analysis.constants import Constant
-from tftrt_ops.compiler.analysis.dims import Shape
+from tftrt_ops.compiler.analysis.dims import Dim, Shape
 from tftrt_ops.compiler.analysis.flat import Array, FlatGraph, GraphDef, NodeDef
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.errors import ConversionError
+from tftrt_ops.model import report
 from tftrt_ops.model.graphs import in_order
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
@@ -23,6 +24,7 @@ FLOATS = (tf.float32, tf.float16)
 INTEGERS = (tf.int32, tf.int64)
 NUMBERS = (*FLOATS, *INTEGERS)
 ENGINE_TYPES = (*NUMBERS, tf.bool)
+CUDNN_LAYERS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -38,6 +40,9 @@ class Tensor:
     bounds: tuple[int, int] | None = None  # Of its elements, if they are integers.
     variable: Constant | None = None  # If it is the handle of a weight.
     assumed: bool = False  # Whether all this rests on a rank that only the samples showed.
+    likely: Shape | None = None  # Its shape, unless a branch or a loop broadcast an axis of 1.
+    stacked: Tensor | None = None  # If it is a TensorList: its items, as one tensor.
+    blank: bool = False  # For those items: none is written yet, so `dims` has only their number.
     readers: list[Node] = dataclasses.field(default_factory=list)
     fetched: bool = False
 
@@ -61,6 +66,11 @@ class Tensor:
         return len(self.shape)
 
     @property
+    def held(self) -> Tensor:
+        """What an engine holds for it."""
+        return self.stacked or self
+
+    @property
     def used(self) -> bool:
         return self.fetched or bool(self.readers)
 
@@ -75,6 +85,8 @@ class Tensor:
 
     def require_fit(self) -> None:
         """Refuses a tensor that no engine can hold."""
+        if self.stacked:
+            return self.stacked.require_fit()
         if self.dtype not in ENGINE_TYPES:
             raise Refusal(
                 f"{self.name} is {self.dtype.name}, and an engine holds float32, float16, int32, "
@@ -89,6 +101,33 @@ class Tensor:
             raise Refusal(f"{self.name} has an axis that int32 indices cannot cover; split it")
 
 
+@dataclasses.dataclass(frozen=True)
+class Counter:
+    """A state of a loop that moves by a constant."""
+
+    first: Dim
+    step: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Inside:
+    """The functions of a branch, a loop or a call. A loop's states are named by their positions."""
+
+    graphs: Sequence[Graph]  # The branches, or a loop's condition and its body.
+    dropped: Sequence[report.Node]  # Their assertions.
+    fixed: Collection[int] = ()  # The states that no step changes.
+    trips: Dim | None = None  # If shapes give the number of steps. The next two need that.
+    counters: Mapping[int, Counter] = dataclasses.field(default_factory=dict)
+    scans: Mapping[int, int] = dataclasses.field(default_factory=dict)  # See `trips.scans`.
+    ends: bool = True  # Whether it takes a bounded number of steps for any values.
+
+    def nodes(self) -> Iterator[Node]:
+        """At any depth."""
+        for node in (node for graph in self.graphs for node in graph.nodes):
+            yield node
+            yield from node.inside.nodes() if node.inside else ()
+
+
 @dataclasses.dataclass(eq=False, repr=False)
 class Node:
     definition: NodeDef  # Its op and attributes. The fields below replace its name and inputs.
@@ -100,6 +139,7 @@ class Node:
     refusal: str = ""  # Why it must stay in TensorFlow.
     in_region: bool = False  # Of TensorFlow 1's control flow, where a tensor may be dead.
     stands_for: tuple[str, str] | None = None  # The name and op of the node that it came from.
+    inside: Inside | None = None
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.op}>"
@@ -141,6 +181,10 @@ class Node:
 
     @property
     def stateful(self) -> bool:
+        if self.inside:
+            return any(node.stateful for graph in self.inside.graphs for node in graph.nodes)
+        if self.op in CUDNN_LAYERS:  # Their only state is that of their dropout.
+            return bool(self.attrs["dropout"])
         is_weight = self.reads_weight or any(tensor.variable for tensor in self.outputs)
         return bool(self.signature.is_stateful) and not is_weight
 
@@ -149,7 +193,7 @@ class Node:
         protos = {name: tf.compat.v1.AttrValue(**fields) for name, fields in attrs.items()}
         self.definition = NodeDef(op=op, device=self.definition.device, attr=protos)
         self.signature = op_def_registry.get(op)
-        self.inputs = list(inputs)
+        self.inputs, self.inside = list(inputs), None
         for cached in ("attrs", "attr_protos"):
             self.__dict__.pop(cached, None)
 
@@ -212,9 +256,13 @@ def frame_of(node: Node) -> str:
 
 
 class Graph:
-    def __init__(self, flat: FlatGraph) -> None:
-        self.flat = flat
-        self.functions = {f.signature.name: f for f in flat.graph.library.function}
+    def __init__(self, flat: FlatGraph, outer: Graph | None = None) -> None:
+        """`outer` is for the body of a function. It has the library."""
+        self.flat, self.outer = flat, outer
+        self.functions: Mapping[str, Any] = (
+            outer.functions if outer else {f.signature.name: f for f in flat.graph.library.function}
+        )
+        self.keeps_assertions: bool = outer.keeps_assertions if outer else False
         self.by_name: dict[str, Node] = {}
         self.add(flat.graph.node)
         self.feeds = [self.tensor(name) for name in flat.feeds]

@@ -2,12 +2,12 @@
 
 import collections
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
-from tftrt_ops.compiler.analysis import functions, inlining
-from tftrt_ops.compiler.analysis.facts import CONTROL_FLOW, Facts
+from tftrt_ops.compiler.analysis import functions, inlining, picks
+from tftrt_ops.compiler.analysis.bodies import Bodies
+from tftrt_ops.compiler.analysis.facts import CONTROL_FLOW, Facts, if_possible
 from tftrt_ops.compiler.analysis.flat import GraphDef
 from tftrt_ops.compiler.analysis.graph import Graph, Node, Tensor, frame_of
 from tftrt_ops.model import report
@@ -25,31 +25,42 @@ _IN_A_REGION = (
 
 def simplify(graph: Graph, ranks: Mapping[str, int], keep_assertions: bool) -> list[report.Node]:
     """Returns the assertions that it dropped."""
-    learn(graph, ranks)
-    dropped = [] if keep_assertions else _drop_assertions(graph)
+    graph.keeps_assertions = keep_assertions
+    return _simplify(graph, Facts(graph, ranks))
+
+
+def _simplify(graph: Graph, facts: Facts) -> list[report.Node]:
+    _learn(graph, facts)
+    dropped = [] if graph.keeps_assertions else _drop_assertions(graph)
     _drop_idle_waits(graph)
     _hand_on_waits(graph)
     return dropped
 
 
 def learn(graph: Graph, ranks: Mapping[str, int]) -> None:
+    _learn(graph, Facts(graph, ranks))
+
+
+def _learn(graph: Graph, facts: Facts) -> None:
     """One walk through the graph, which enters each branch that is always taken."""
     graph.sort()
-    facts, regions = Facts(graph, ranks), _Regions(graph)
-    known = set()
-    pending = collections.deque(graph.nodes)
+    regions = _Regions(graph)
+    bodies = Bodies(graph, facts, lambda body: _simplify(body, facts.within(body)))
+    known = {argument.node for argument in graph.feeds} if graph.outer else set()
+    pending = collections.deque(node for node in graph.nodes if node not in known)
     while pending:
         node = pending.popleft()
         if regions.hold(node):
             node.in_region, node.refusal = True, _IN_A_REGION
             facts.learn(node)
             known.add(node)
-        elif function := _always_called(graph, node):
-            _inline(graph, node, graph.functions[function])
+        elif _inline_if_certain(graph, node) or (graph.outer and picks.as_gathers(graph, node)):
             added = in_order([node], lambda n: [s for s in n.sources if s not in known])
             pending.extendleft(reversed(added))
         else:
             facts.learn(node)
+            with if_possible(node):
+                bodies.learn(node)
             _freeze(node)
             known.add(node)
     graph.sort()
@@ -94,11 +105,14 @@ def _always_called(graph: Graph, node: Node) -> str | None:
     return str(branches[int(choice) if 0 <= choice < len(branches) else -1])
 
 
-def _inline(graph: Graph, node: Node, function: Any) -> None:
-    body = functions.body_of(function, graph.functions)
+def _inline_if_certain(graph: Graph, node: Node) -> bool:
+    if (function := _always_called(graph, node)) is None:
+        return False
+    body = functions.body_of(graph.functions[function], graph.functions)
     inputs = node.inputs if node.op in _CALLS else node.inputs[1:]
     arguments = dict(zip(map(functions.node_of, body.arguments), inputs, strict=True))
     graph.splice(node, GraphDef(node=body.nodes), arguments, body.results + body.effects)
+    return True
 
 
 def _freeze(node: Node) -> None:

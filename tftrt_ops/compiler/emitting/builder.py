@@ -278,7 +278,7 @@ class Builder:
         self.node = tensor.node
         return self.output(self.cast(tensor, dtype or held_as(tensor.dtype)), tensor.shape)
 
-    def output(self, value: Value, shape: Shape) -> Value:
+    def output(self, value: Value, shape: Shape | None) -> Value:
         op = Op("Identity", [value], {}, self.node)
         op.outputs = [Value(value.dtype, shape, op)]
         return op.outputs[0]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ OPSET = 17
 PLUGIN_OP = "TRT_PluginV2"
 PLUGIN_DOMAIN = "trt.plugins"
 ELEMENTWISE = "elementwise"  # The doc_string of a plugin that answers alike in any layout.
+
+next_serial = itertools.count().__next__
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -61,6 +64,38 @@ class Op:
     outputs: list[Value] = dataclasses.field(default_factory=list)
     plugin: Plugin | None = None
     doc: str = ""  # The node's `doc_string`, by which a rule tells the ONNX passes something.
+    serial: int = dataclasses.field(default_factory=next_serial)
+
+    @property
+    def reads(self) -> list[Value]:
+        """Its inputs, and what its subgraphs take from around them."""
+        inner = [attr for attr in self.attrs.values() if isinstance(attr, Subgraph)]
+        return [*filter(None, self.inputs), *(value for each in inner for value in each.captured)]
+
+
+@dataclasses.dataclass(eq=False)
+class Subgraph:
+    """An attribute of Loop or If. Its ops are those that were made since the serial `start`."""
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    start: int
+
+    @functools.cached_property
+    def ops(self) -> list[Op]:
+        return _needed(self.outputs, self.start)
+
+    @functools.cached_property
+    def captured(self) -> list[Value]:
+        own = {*self.inputs, *(value for op in self.ops for value in op.outputs)}
+        return [value for op in self.ops for value in op.reads if value not in own]
+
+
+def _needed(outputs: Iterable[Value], start: int = 0) -> list[Op]:
+    def makers(values: Iterable[Value]) -> list[Op]:
+        return [value.op for value in values if value.op and value.op.serial >= start]
+
+    return in_order(makers(outputs), lambda op: makers(op.reads))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,10 +117,6 @@ def narrowed(array: Array, dtype: tf.DType) -> Array:
 
 def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], inline: bool) -> Written:
     """Only the names of nodes come from TensorFlow's, and only what the outputs need is kept."""
-    ops = in_order(
-        [value.op for value in outputs.values() if value.op],
-        lambda op: [value.op for value in op.inputs if value and value.op],
-    )
     names = {value: name for name, value in (*inputs.items(), *outputs.items())}
     fresh = (name for i in itertools.count() if (name := f"t{i}") not in (*inputs, *outputs))
     axes: dict[Dim, str] = {}
@@ -100,31 +131,47 @@ def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], inline: boo
 
     model = onnx.ModelProto(ir_version=8, producer_name="tftrt_ops")
     model.opset_import.add(version=OPSET)
-    graph, weights, plugins = model.graph, {}, {}
-    graph.name = "graph"
-    graph.input.extend(map(describe, inputs.values()))
-    graph.output.extend(map(describe, outputs.values()))
-    for serial, op in enumerate(ops):
-        for value in (*op.inputs, *op.outputs):
-            if value is None or value in names:
-                continue
-            names[value] = next(fresh)
-            if (constant := value.constant) is None:
-                graph.value_info.append(describe(value))
-            elif inline or constant.small or not constant.variable or not value.dtype.is_floating:
-                array = narrowed(constant.read(), value.dtype)
-                graph.initializer.append(onnx.numpy_helper.from_array(array, names[value]))
-            else:
-                graph.input.append(describe(value))
-                weights[names[value]] = constant
-        node = graph.node.add(op_type=op.type, name=f"{op.origin.name}:{op.type}{serial}")
-        node.input.extend(names[value] if value else "" for value in op.inputs)
-        node.output.extend(names[value] for value in op.outputs)
-        node.attribute.extend(itertools.starmap(onnx.helper.make_attribute, op.attrs.items()))
-        if op.doc:
-            node.doc_string = op.doc
-        if op.plugin:
-            node.domain, plugins[node.name] = PLUGIN_DOMAIN, op.plugin
+    main, weights, plugins, serials = model.graph, {}, {}, itertools.count()
+
+    def declare(graph: onnx.GraphProto, value: Value) -> None:
+        """Subgraphs find their constants in the main graph."""
+        names[value] = next(fresh)
+        if (constant := value.constant) is None:
+            graph.value_info.append(describe(value))
+        elif inline or constant.small or not constant.variable or not value.dtype.is_floating:
+            array = narrowed(constant.read(), value.dtype)
+            main.initializer.append(onnx.numpy_helper.from_array(array, names[value]))
+        else:
+            main.input.append(describe(value))
+            weights[names[value]] = constant
+
+    def attribute(name: str, attr: Any) -> onnx.AttributeProto:
+        if isinstance(attr, Subgraph):
+            names.update((value, next(fresh)) for value in (*attr.inputs, *attr.outputs))
+            attr = fill(onnx.GraphProto(name=name), attr)
+        return onnx.helper.make_attribute(name, attr)
+
+    def fill(graph: onnx.GraphProto, content: Subgraph) -> onnx.GraphProto:
+        graph.input.extend(map(describe, content.inputs))
+        graph.output.extend(map(describe, content.outputs))
+        for op in content.ops:
+            for value in (*op.inputs, *op.outputs):
+                if value and value not in names:
+                    declare(graph, value)
+            node = graph.node.add(
+                op_type=op.type, name=f"{op.origin.name}:{op.type}{next(serials)}"
+            )
+            node.input.extend(names[value] if value else "" for value in op.inputs)
+            node.output.extend(names[value] for value in op.outputs)
+            node.attribute.extend(itertools.starmap(attribute, op.attrs.items()))
+            if op.doc:
+                node.doc_string = op.doc
+            if op.plugin:
+                node.domain, plugins[node.name] = PLUGIN_DOMAIN, op.plugin
+        return graph
+
+    main.name = "graph"
+    fill(main, Subgraph([*inputs.values()], [*outputs.values()], 0))
     if plugins:
         model.opset_import.add(domain=PLUGIN_DOMAIN, version=1)
     return Written(model, weights, plugins)

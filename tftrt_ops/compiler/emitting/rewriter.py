@@ -75,7 +75,7 @@ class Rewriter:
         self._readers = Counter(self.source(output.name) for output in graph.output)
         for node in self.nodes:
             if node.op_type != "Identity":
-                self._readers.update(map(self.source, _reads(node)))
+                self._readers.update(map(self.source, reads(node)))
         self._shapes: dict[str, Shape] = {t.name: tuple(t.dims) for t in graph.initializer}
         self._types: dict[str, int] = {t.name: t.data_type for t in graph.initializer}
         for value in (*graph.input, *graph.value_info, *graph.output):
@@ -218,7 +218,7 @@ class Rewriter:
             for i, source in enumerate(map(self.source, node.input)):
                 if node.op_type != PLUGIN_OP or source in self._producers:
                     copy.input[i] = source
-            needed.update(_reads(copy))
+            needed.update(reads(copy))
             kept.append(copy)
         for name, shape in self._shapes.items():
             # A replaced tensor hands its shape on, for the next pass to find.
@@ -241,8 +241,9 @@ def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     return int(dim.dim_value) if dim.HasField("dim_value") else str(dim.dim_param) or None
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def reads(node: NodeProto) -> Iterator[str]:
+    """The names that it and its subgraphs take."""
     yield from node.input
     for found in node.attribute:
         for inner in found.g.node:
-            yield from _reads(inner)
+            yield from reads(inner)

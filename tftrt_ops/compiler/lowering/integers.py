@@ -82,6 +82,11 @@ def select(g: Builder, node: Node) -> Result:
     which: Data = condition
     if node.op == "Select" and condition.rank == 1:  # It picks rows.
         which = g.reshape(condition, [*condition.shape, *[1] * (x.rank - 1)])
+    return where(g, which, x, y)
+
+
+def where(g: Builder, which: Data, x: Data, y: Data) -> Value:
+    """ONNX's Where, for bool too."""
     if x.dtype == tf.bool:
         return g.Or(g.And(which, x), g.And(g.Not(which), y))
     return g.Where(which, x, y)

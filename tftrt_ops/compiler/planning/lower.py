@@ -4,6 +4,8 @@ import contextlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 
+from tftrt_ops.compiler.analysis import lists
+from tftrt_ops.compiler.analysis.functions import BRANCHES, LOOPS
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import MEASURES
@@ -16,7 +18,6 @@ from tftrt_ops.compiler.lowering import padding
 from tftrt_ops.model.settings import Settings
 
 _log = logging.getLogger(__name__)
-_LOOPS = ("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile")
 
 
 class LoweringFailed(Exception):
@@ -24,6 +25,10 @@ class LoweringFailed(Exception):
         """`padded_by` are nodes whose results it could take if they were in an earlier group."""
         super().__init__(reason)
         self.node, self.reason, self.padded_by = node, reason, set(padded_by)
+
+
+def _held(result: Value | Tensor | None) -> Value | Tensor | None:
+    return result.held if isinstance(result, Tensor) else result
 
 
 def _apply(g: Builder, node: Node, rule: Rule) -> None:
@@ -38,7 +43,7 @@ def _apply(g: Builder, node: Node, rule: Rule) -> None:
                 g.require(found is not None, f"TensorRT does not give its output {tensor.name}")
                 if not rule.saturates:
                     g.require_narrow(tensor)
-                values.append((tensor, g.value(found)))
+                values.append((tensor.held, g.value(_held(found))))
         for tensor, value in values:
             g.bind(tensor, value)
     except Refusal:
@@ -54,8 +59,11 @@ def _apply(g: Builder, node: Node, rule: Rule) -> None:
 
 
 def _without_rule(node: Node) -> str:
-    if node.op in _LOOPS:
-        return "branches and loops stay in TensorFlow; move the heavy work out of it"
+    if node.inside:
+        inner = next(each for each in node.inside.nodes() if each.stateful)
+        return f"it holds {inner.name} ({inner.op}): {_without_rule(inner)}"
+    if node.op in (*BRANCHES, *LOOPS):
+        return "its functions cannot be read; move the heavy work out of it"
     if node.op.endswith("PartitionedCall"):
         return "it calls a function that needs XLA or picks its code by device; use plain ops"
     if node.op in ("ReadVariableOp", "ResourceGather", "ResourceGatherNd"):
@@ -80,7 +88,7 @@ def choose(
         raise Refusal(_without_rule(node))
     for tensor in node.inputs + [tensor for tensor in node.outputs if tensor.used]:
         if not tensor.variable and not (tensor.constant and tensor in node.inputs):
-            tensor.require_fit()
+            lists.require_fit(tensor, node)
     refusals = []
     for rule in rules:
         g = Builder(settings, plugins, exporting)
@@ -88,7 +96,7 @@ def choose(
         try:
             for tensor in node.inputs:
                 if not tensor.node.known:
-                    g.take(tensor)
+                    g.take(tensor.held)
             _apply(g, node, rule)
         except Refusal as refusal:
             refusals.append((rule.priority > 0, refusal))

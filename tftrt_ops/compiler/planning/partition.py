@@ -34,7 +34,18 @@ def stages(
             ready[node] = last[node] + 1
     stage = {node: last[node] for node in graph.nodes if node in inside}
     _postpone(graph, stage, copied, {source for each in after.values() for source in each})
+    _join_lists_to_their_readers(stage)
     return _by_stage(stage)
+
+
+def _join_lists_to_their_readers(stage: dict[Node, int]) -> None:
+    """A TensorList cannot pass from one engine to another."""
+    awaited = {source for node in stage for source in node.controls}
+    for node in reversed(stage):
+        if len(node.outputs) == 1 and node.output.stacked and node not in awaited:
+            readers = node.output.readers
+            if readers and all(reader in stage for reader in readers):
+                stage[node] = min(stage[reader] for reader in readers)
 
 
 def _by_stage(stage: dict[Node, int]) -> list[list[Node]]:

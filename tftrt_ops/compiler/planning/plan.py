@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 import tensorflow as tf
@@ -11,13 +11,14 @@ from tftrt_ops.compiler.analysis import dims
 from tftrt_ops.compiler.analysis.flat import FlatGraph, GraphDef, NodeDef
 from tftrt_ops.compiler.analysis.graph import ENGINE_TYPES, MAX_RANK, Node, Tensor, static_shape
 from tftrt_ops.compiler.analysis.shapes import MEASURES, RESHAPES
+from tftrt_ops.compiler.analysis.summaries import roots
 from tftrt_ops.compiler.emitting import network
 from tftrt_ops.compiler.emitting.builder import Builder, too_wide
 from tftrt_ops.compiler.emitting.network import Plugin
 from tftrt_ops.compiler.emitting.patterns_norms import with_native_norms
 from tftrt_ops.compiler.emitting.registry import Rule
 from tftrt_ops.compiler.engines.recipe import NO_COUNT, Port, WeightRef
-from tftrt_ops.compiler.planning import lower, partition
+from tftrt_ops.compiler.planning import control, lower, partition  # noqa: F401
 from tftrt_ops.compiler.planning.leaving import Leaving
 from tftrt_ops.compiler.planning.prepare import Prepared, improve, is_work, prepare
 from tftrt_ops.model import report
@@ -128,9 +129,21 @@ def plan(
         FlatGraph(simplified, flat.feeds, fetches, weights),
         groups,
         prepared.outside(),
-        prepared.dropped,
+        [*prepared.dropped, *_dropped_inside(prepared.rules)],
         [report.Node(*node) for node in rewritten],
     )
+
+
+def _with_inner(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        yield from node.inside.nodes() if node.inside else ()
+
+
+def _dropped_inside(nodes: Iterable[Node]) -> Iterator[report.Node]:
+    for node in nodes:
+        for inside in filter(None, (each.inside for each in _with_inner([node]))):
+            yield from (report.Node(f"{node.name}/{n.name}", n.op) for n in inside.dropped)
 
 
 def unknown_ranks(
@@ -155,12 +168,24 @@ def _divide(
         stages = partition.stages(prepared.graph, prepared.rules, prepared.copied, after)
         count = len(prepared.rules)
         for members in stages:
+            _keep_lists_whole(prepared, members)
+        for members in stages if len(prepared.rules) == count else ():
             _keep_wide_values_whole(prepared, members)
         if len(prepared.rules) == count:
             for members in stages:
                 _drop_needless(prepared, members, settings)
         if len(prepared.rules) == count:
             return stages
+
+
+def _keep_lists_whole(prepared: Prepared, members: Sequence[Node]) -> None:
+    inside = set(members)
+    for node in members:
+        for tensor in (t for t in (*node.inputs, *node.outputs) if t.stacked):
+            if tensor.fetched or not inside >= {tensor.node, *tensor.readers}:
+                reason = f"an op outside its engine also uses the TensorList {tensor.name}"
+                prepared.refuse(node, reason)
+                break
 
 
 def _keep_wide_values_whole(prepared: Prepared, members: Sequence[Node]) -> None:
@@ -201,7 +226,7 @@ def _drop_needless(prepared: Prepared, members: Sequence[Node], settings: Settin
                 prepared.refuse(node, reason)
         else:
             kept += part
-    size = sum(map(is_work, kept))
+    size = sum(map(is_work, _with_inner(kept)))
     if size < least and not any(node in prepared.plugins for node in kept):
         for node in kept:
             prepared.refuse(
@@ -281,6 +306,8 @@ def _group(
 
 def _broadcasts(inputs: Sequence[Tensor], nodes: Sequence[Node]) -> list[list[Axis]]:
     places = {n: (i, axis) for i, t in enumerate(inputs) for axis, n in enumerate(t.shape)}
-    sizes = dict.fromkeys(n for node in nodes for t in node.outputs for n in t.dims or ())
-    atoms = [atom for atom in map(dims.as_atom, sizes) if atom and atom.kind == "broadcast"]
-    return [[places[n] for n in atom.operands if n in places] for atom in atoms]
+    sizes = dict.fromkeys(
+        n for node in _with_inner(nodes) for t in node.outputs for n in t.dims or ()
+    )
+    joined = [found for found in map(roots, sizes) if len(found) > 1]
+    return [[places[n] for n in found if n in places] for found in joined]

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis.flat import Array, Weight
 from tftrt_ops.compiler.emitting.builder import held_as
 from tftrt_ops.compiler.emitting.network import OPSET, narrowed
+from tftrt_ops.compiler.emitting.rewriter import reads
 from tftrt_ops.compiler.engines.recipe import NO_COUNT, count_name
 from tftrt_ops.compiler.planning.plan import Edge, Group
 
@@ -65,7 +66,7 @@ class Reference:
         runs = itertools.groupby(graph.node, lambda node: node.name in group.plugins and node.name)
         self._steps = [list(nodes) for _, nodes in runs]
         self._last_read = {
-            name: i for i, nodes in enumerate(self._steps) for node in nodes for name in node.input
+            name: i for i, nodes in enumerate(self._steps) for node in nodes for name in reads(node)
         }
         self._last_read.update({output.name: len(self._steps) for output in graph.output})
         self._sessions: dict[int, Any] = {}
@@ -85,7 +86,7 @@ class Reference:
 
     def _run(self, step: int, found: Mapping[str, Array]) -> dict[str, Array]:
         nodes = self._steps[step]
-        feeds = {name: found[name] for node in nodes for name in node.input if name in found}
+        feeds = {name: found[name] for node in nodes for name in reads(node) if name in found}
         names = [n for node in nodes for n in node.output if self._last_read.get(n, 0) > step]
         if step not in self._sessions:
             types = map(onnx.helper.np_dtype_to_tensor_dtype, (a.dtype for a in feeds.values()))
