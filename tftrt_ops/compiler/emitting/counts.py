@@ -93,5 +93,5 @@ class Counts:
             return functools.reduce(_FUNCTIONS[atom.kind], last, operands[0])
         if not most or len(operands) == 1:
             return operands[0] if most else 0
-        unless_empty = functools.reduce(dims.minimum, operands, 1)
+        unless_empty = functools.reduce(dims.minimum, [1, *operands])
         return functools.reduce(dims.maximum, operands) * unless_empty

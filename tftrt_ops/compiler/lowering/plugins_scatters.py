@@ -80,7 +80,7 @@ def tensor_scatter(g: Builder, node: Node) -> list[Value]:
     plugin = defined.make_node(
         "TftrtScatterNd", T=data.dtype, Tindices=tf.int32, reduction=TENSOR_SCATTERS[node.op]
     )
-    operands = [data, at, signed_updates(g, node)]
+    operands: list[Data] = [data, at, signed_updates(g, node)]
     return add_plugin(g, plugin, operands, lambda x, at, y: (x, *_without_negatives(at, y)))
 
 
