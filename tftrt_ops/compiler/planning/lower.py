@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 
-from tftrt_ops.compiler.analysis import lists
+from tftrt_ops.compiler.analysis import inlining, lists
 from tftrt_ops.compiler.analysis.functions import BRANCHES, LOOPS
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
@@ -65,7 +65,7 @@ def _without_rule(node: Node) -> str:
     if node.op in (*BRANCHES, *LOOPS):
         return "its functions cannot be read; move the heavy work out of it"
     if node.op.endswith("PartitionedCall"):
-        return "it calls a function that needs XLA or picks its code by device; use plain ops"
+        return inlining.NOT_INLINED
     if node.op in ("ReadVariableOp", "ResourceGather", "ResourceGatherNd"):
         return "its variable can change, so an engine cannot hold it"
     if node.stateful or "Random" in node.op:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import onnx
 import tensorflow as tf
 
-from tftrt_ops.compiler.analysis import dims
+from tftrt_ops.compiler.analysis import choices, dims
 from tftrt_ops.compiler.analysis.flat import FlatGraph, GraphDef, NodeDef
 from tftrt_ops.compiler.analysis.graph import ENGINE_TYPES, MAX_RANK, Node, Tensor, static_shape
 from tftrt_ops.compiler.analysis.shapes import MEASURES, RESHAPES
@@ -256,6 +256,7 @@ def _lower(prepared: Prepared, stages: Sequence[Sequence[Node]], settings: Setti
         outputs = [tensor for node in members for tensor in node.outputs if tensor in wanted]
         if not outputs:
             raise lower.LoweringFailed(members[-1], "nothing reads its result")
+        outputs += [tensor for tensor in choices.witnesses(members) if tensor not in wanted]
         variables = [graph.weights[tensor] for tensor in entering if tensor in graph.weights]
         groups.append(_group(g, nodes, outputs, variables, prepared.rules))
         wanted.update(g.inputs)
