@@ -14,9 +14,14 @@ from tftrt_ops.compiler.lowering.padding import MEASURED
 from tftrt_ops.compiler.saved.read import SignatureGraph
 from tftrt_ops.model.backend import Job
 from tftrt_ops.model.graphs import in_order
+from tftrt_ops.ops.registry import SEGMENT_REDUCTIONS
 
 # For ops that are common with fixed sizes: the only input that can set the size.
-_SIZE_INPUTS: Mapping[str, slice] = {"Fill": slice(1), "Tile": slice(1, 2)}
+_SIZE_INPUTS: Mapping[str, slice] = {
+    "Fill": slice(1),
+    **dict.fromkeys(("Tile", "SparseToDense"), slice(1, 2)),
+    **dict.fromkeys((*SEGMENT_REDUCTIONS, "SparseTensorDenseMatMul"), slice(2, 3)),
+}
 
 
 def _uncertain(flat: FlatGraph) -> list[str]:

@@ -11,6 +11,7 @@ from tftrt_ops.compiler.analysis.dims import Dim
 from tftrt_ops.compiler.analysis.edits import Editor, is_editable, mark, through
 from tftrt_ops.compiler.analysis.elements import Element
 from tftrt_ops.compiler.analysis.graph import FLOATS, INT32_MAX, INT32_MIN, Graph, Node, Tensor
+from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.emitting.builder import Builder
 from tftrt_ops.compiler.emitting.examples import Example, floats, indices
 from tftrt_ops.compiler.emitting.network import Value
@@ -105,13 +106,12 @@ def _up_to_the_greatest(x: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
     ],
 )
 def rows_of_a_reduction(g: Builder, node: Node) -> Value:
-    start, count, step = node.inputs
-    is_data = _ROWS in node.definition.attr and count.sizes is None
-    g.require(is_data, "it does not count the rows of a reduction")
-    if g.exporting:
-        return g.Range(start, count, step)
-    guess = None if seen.shape_of(node) else _ids_behind(count)
-    bound = padding.room(node) if guess is None else g.counts.bound(guess)
+    """With no sample to show the count, it is taken to be no more than the number of ids."""
+    count = node.inputs[1]
+    guess = _ids_behind(count) if _ROWS in node.definition.attr else None
+    if guess is None or seen.shape_of(node) or g.exporting:
+        raise Refusal("its bound needs no guess")
+    bound = g.counts.bound(guess)
     rows = iota(g, bound)
     return padding.counted(g, node.output, rows, g.value(count), bound, clean=True, sure=False)
 
