@@ -14,7 +14,7 @@ from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import IDENTITIES
 from tftrt_ops.compiler.emitting import passes
 from tftrt_ops.compiler.emitting.registry import Rule
-from tftrt_ops.compiler.planning import lower
+from tftrt_ops.compiler.planning import capacity, lower
 from tftrt_ops.model import report
 from tftrt_ops.model.settings import Settings, why_excluded
 from tftrt_ops.ops.calling import INDEX_CAST
@@ -56,9 +56,10 @@ def prepare(
     plugins: bool = True,
     exporting: bool = False,
 ) -> Prepared:
-    graph = Graph(flat)
+    graph = Graph(flat if exporting else capacity.without_oversized(flat))
     dropped = simplify.simplify(graph, ranks, settings.keep_assertions)
     _exclude(graph, settings, left_out)
+    capacity.leave_large_variables(graph, flat)
     for graph_pass in passes.GRAPH_PASSES if plugins else ():
         while graph_pass(graph, settings, exporting):
             simplify.learn(graph, ranks)

@@ -135,7 +135,7 @@ class Stored:
             raise InputError(
                 f"The checkpoint in {prefix.parent} is damaged: {self.key.decode()} cannot be read."
             ) from None
-        return value.numpy()
+        return value._numpy()  # Unlike `numpy`, it makes no copy.
 
 
 def restored_by(restoring: Iterable[NodeDef], model: Path) -> dict[str, Stored]:
