@@ -6,6 +6,7 @@ import functools
 import itertools
 import logging
 import math
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -25,6 +26,8 @@ CONTROL_FLOW = frozenset(
     for op in ("Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN")
 )
 _SIZE_TYPES = (*INTEGERS, tf.bool, *fixed_point.TYPES)
+# Each pass has a graph learnt anew, which mostly asks the same questions.
+_SHAPE_FUNCTIONS = weakref.WeakKeyDictionary[Graph, kernels.ShapeFunctions]()
 
 
 @contextlib.contextmanager
@@ -67,7 +70,7 @@ class Facts:
     def __init__(self, graph: Graph, ranks: Mapping[str, int]) -> None:
         self._graph = graph
         self._ranks = {name if ":" in name else f"{name}:0": rank for name, rank in ranks.items()}
-        self._shape_functions = kernels.ShapeFunctions()
+        self._shape_functions = _SHAPE_FUNCTIONS.setdefault(graph, kernels.ShapeFunctions())
         self._serials = itertools.count()
 
     def within(self, body: Graph) -> "Facts":
