@@ -285,4 +285,3 @@ def rewrite_sparse_ops(graph: Graph, settings: Settings, exporting: bool) -> boo
 
 
 passes.STANDARD_PASSES.append(rewrite_sparse_ops)
-passes.GRAPH_PASSES.insert(0, rewrite_sparse_ops)

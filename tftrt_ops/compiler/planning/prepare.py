@@ -60,7 +60,7 @@ def prepare(
     dropped = simplify.simplify(graph, ranks, settings.keep_assertions)
     _exclude(graph, settings, left_out)
     capacity.leave_large_variables(graph, flat)
-    for graph_pass in passes.GRAPH_PASSES if plugins else ():
+    for graph_pass in [*passes.STANDARD_PASSES, *(passes.GRAPH_PASSES if plugins else ())]:
         while graph_pass(graph, settings, exporting):
             simplify.learn(graph, ranks)
             _exclude(graph, settings, left_out)
