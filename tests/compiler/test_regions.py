@@ -1,4 +1,4 @@
-"""Engines in the bodies of branches and loops."""
+"""Engines in the bodies of the branches and loops that TensorFlow runs."""
 
 import numpy as np
 import pytest
@@ -20,15 +20,21 @@ class Steps(tf.Module):
             tf.matmul(whole_models.network(x, self.weights), self.weights, transpose_b=True) / 600
         )
 
+    def heavy(self, x):
+        """Too much to compute in vain."""
+        for _ in range(4):
+            x = x + self.step(x)
+        return x
+
     def loop(self, x, n):
         return tf.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, self.step(y)), [0, x])[1]
 
     def branch(self, x, n):
-        return tf.cond(n > 1, lambda: self.step(x), lambda: x)
+        return tf.cond(n > 1, lambda: self.heavy(x), lambda: x)
 
     def nested(self, x, n):
         def case(i, y):
-            return i + 1, tf.switch_case(i, [lambda: -y, lambda: self.step(y), lambda: y])
+            return i + 1, tf.switch_case(i, [lambda: -y, lambda: self.heavy(y), lambda: y])
 
         return self.step(tf.while_loop(lambda i, y: i < n, case, [n * 0, x])[1])
 
@@ -104,7 +110,7 @@ def test_a_branch_that_no_sample_takes_is_reported(tmp_path):
     assert any("no recorded shapes" in note for note in report.notes)
     with models.in_engines():
         found = tftrt_ops.load(tmp_path / "converted")(x=rows(2, seed=1), n=2)["y"]
-    np.testing.assert_allclose(found, Steps().step(rows(2, seed=1)), atol=5e-3)
+    np.testing.assert_allclose(found, Steps().heavy(rows(2, seed=1)), atol=5e-3)
 
 
 def test_excluding_a_loop_leaves_its_body_alone(tmp_path):

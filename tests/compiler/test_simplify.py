@@ -156,8 +156,8 @@ def test_a_branch_on_a_free_size_stays():
     def function(x):
         return tf.transpose(tf.cond(tf.shape(x)[0] > 3, lambda: x[::-1], lambda: x))
 
-    [node] = check(function, floats("n", 3)).outside
-    assert node.op.endswith("If") and "branches and loops" in node.reason
+    planned = check(function, floats("n", 3))
+    assert "StatelessIf" in ops_of(planned) and "Where" in onnx_ops(planned)
 
 
 def _asserting(x, i):

@@ -18,7 +18,7 @@ from tftrt_ops.compiler.emitting.network import Plugin
 from tftrt_ops.compiler.emitting.patterns_norms import with_native_norms
 from tftrt_ops.compiler.emitting.registry import Rule
 from tftrt_ops.compiler.engines.recipe import NO_COUNT, Port, WeightRef
-from tftrt_ops.compiler.planning import control, lower, partition  # noqa: F401
+from tftrt_ops.compiler.planning import capacity, lower, partition
 from tftrt_ops.compiler.planning.leaving import Leaving
 from tftrt_ops.compiler.planning.prepare import Prepared, improve, is_work, prepare
 from tftrt_ops.model import report
@@ -166,6 +166,7 @@ def _divide(
 ) -> list[list[Node]]:
     while True:
         stages = partition.stages(prepared.graph, prepared.rules, prepared.copied, after)
+        stages = capacity.divided(prepared.graph, stages)
         count = len(prepared.rules)
         for members in stages:
             _keep_lists_whole(prepared, members)

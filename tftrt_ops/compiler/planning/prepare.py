@@ -14,7 +14,7 @@ from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import IDENTITIES
 from tftrt_ops.compiler.emitting import passes
 from tftrt_ops.compiler.emitting.registry import Rule
-from tftrt_ops.compiler.planning import capacity, lower
+from tftrt_ops.compiler.planning import capacity, control, lower  # noqa: F401 (so does control)
 from tftrt_ops.model import report
 from tftrt_ops.model.settings import Settings, why_excluded
 from tftrt_ops.ops.calling import INDEX_CAST

@@ -11,7 +11,7 @@ from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.emitting import network
 from tftrt_ops.compiler.emitting.builder import Builder, held_as
 from tftrt_ops.compiler.emitting.network import Value
-from tftrt_ops.compiler.planning import control, lower  # noqa: F401
+from tftrt_ops.compiler.planning import lower
 from tftrt_ops.compiler.planning.prepare import Prepared, improve, prepare
 from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import report
