@@ -9,6 +9,7 @@ from support import graph_models
 from support.lowering import EVERYTHING, check
 
 from tftrt_ops.compiler.emitting.examples import bools, floats, indices, ints, weight
+from tftrt_ops.compiler.planning import reference
 
 INT64 = [tf.int64]
 NODES, EDGES = floats(5, 4), indices("e", 2, dtypes=INT64)
@@ -129,3 +130,12 @@ def test_bags_from_padded_ids(lookup):
 
     ids = indices("n", 6, dtypes=INT64, edges=np.zeros(3))
     assert not check(bags, weight(5, 4), ids, measured=True).outside
+
+
+@pytest.mark.parametrize("ids", [[0, 2**32 + 1], [-(2**32), 1]])
+def test_sorted_ids_that_a_cast_wraps_are_left_to_the_fallback(ids):
+    def total(x, ids):
+        return tf.math.segment_sum(x, tf.cast(ids, tf.int32))
+
+    with pytest.raises(reference.FallsBack):
+        check(total, floats(2), indices(2, dtypes=INT64, data=ids))

@@ -61,14 +61,19 @@ def test_a_graph_network_is_one_engine(network, precision, tolerance):
     assert_agree(*pair, graph_models.graph(400, 0), tolerance)
 
 
-def test_a_graph_network_exports_as_standard_ops(network, tmp_path):
-    tftrt_ops.export_onnx(network, tmp_path / "model.onnx", plugins=False)
-    model = onnx.load(tmp_path / "model.onnx")
+def assert_exports(plain, function, inputs):
+    path = plain.with_name("model.onnx")
+    tftrt_ops.export_onnx(plain, path, plugins=False)
+    model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
-    inputs, names = graph_models.graph(30, 100), [port.name for port in model.graph.output]
-    expected = graph_models.network(**tf.nest.map_structure(tf.constant, inputs))
+    names = [port.name for port in model.graph.output]
+    expected = function(**tf.nest.map_structure(tf.constant, inputs))
     for name, found in zip(names, reference.session(model).run(names, inputs), strict=True):
         assert_close(found, expected[name].numpy(), 2e-3)
+
+
+def test_a_graph_network_exports_as_standard_ops(network):
+    assert_exports(network, graph_models.network, graph_models.graph(30, 100))
 
 
 def test_pooling_over_graphs_falls_back_only_for_far_more_of_them(tmp_path):
@@ -78,6 +83,7 @@ def test_pooling_over_graphs_falls_back_only_for_far_more_of_them(tmp_path):
         for nodes, count in [(5, 30), (200, 7)]:
             assert_agree(*pair, graph_models.graphs(nodes, count))
     assert_agree(*pair, graph_models.graphs(100, 5000))
+    assert_exports(plain, graph_models.pooled, graph_models.graphs(40, 90))
     if models.ON_GPU:
         with pytest.raises(tftrt_ops.FallbackError), evidence.engines_must_run():
             pair[1](**graph_models.graphs(100, 5000))
@@ -93,3 +99,5 @@ def test_sparse_lookups_are_one_engine(tmp_path, rows_are_data):
     with models.in_engines():
         for inputs in (graph_models.bags(9), graph_models.bags(64), pruned):
             assert_agree(*pair, inputs)
+    if rows_are_data:
+        assert_exports(tmp_path / "plain", module, graph_models.bags(9))

@@ -161,15 +161,21 @@ def segment_examples(*ops: str) -> list[Example]:
         ),
         Example(lambda x, ids: add(x, ids, tf.shape(ids)[0]), ints("n"), ints("n", high=0)),
         Example(lambda x, ids: add(x, ids, 2 * tf.size(x) + 3), floats("n"), ids),
-        Example(add, floats("n"), ints("n"), ints(), refused="depends on the values"),
     ]
 
 
 @lowers(
     *SEGMENT_REDUCTIONS,
     saturates=True,
-    limits=_SIZED_LIMITS,
-    examples=segment_examples(*SEGMENT_REDUCTIONS),
+    limits=_LIMITS,
+    examples=[
+        *segment_examples(*SEGMENT_REDUCTIONS),
+        Example(  # No sample shows the count.
+            tf.math.unsorted_segment_sum,
+            *(floats("n"), ints("n"), ints()),
+            refused="depends on the values",
+        ),
+    ],
 )
 def segment_reduction(g: Builder, node: Node) -> list[Value]:
     data, ids, count = node.inputs
