@@ -235,7 +235,7 @@ def count_empty_rows(graph: Graph) -> bool:
 
 def _distinct_rows(node: Node) -> list[Tensor]:
     """For a gather by Unique's index from a function of its values: what that function made."""
-    if not rows.gathers_rows(node):
+    if not rows.gathers_rows(node) or node.output.assumed:
         return []
     index = through(node.inputs[1])
     if index.node.op != "Unique" or index.index != 1 or not is_editable(index.node):

@@ -59,7 +59,7 @@ def replace_reductions(graph: Graph) -> bool:
     return bool(nodes)
 
 
-def _reduced(kind: str, rank: int, x: tf.Tensor, ids: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+def _reduced(kind: str, x: tf.Tensor, ids: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     """An empty segment is 1 for a product, and 0 otherwise."""
     if x.dtype.is_floating and kind in ("sum", "mean", "sqrtn"):
         return summed(x, ids, like, combiner=kind)
@@ -68,7 +68,8 @@ def _reduced(kind: str, rank: int, x: tf.Tensor, ids: tf.Tensor, like: tf.Tensor
     if kind in ("sum", "prod"):
         return y
     counts = tf.math.unsorted_segment_sum(tf.ones_like(ids, tf.int32), ids, tf.size(like))
-    counts = tf.reshape(counts, [-1, *[1] * (rank - 1)])
+    rank = tf.raw_ops.Rank(input=x)  # The static one may come from the samples.
+    counts = tf.reshape(counts, tf.concat([[-1], tf.fill([rank - 1], 1)], 0))
     if kind == "mean":
         return tf.truncatediv(y, tf.maximum(counts, 1))
     return tf.where(counts > 0, y, tf.zeros([], y.dtype))
@@ -109,7 +110,7 @@ def _sorted(op: str, x: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
 def sorted_reduction(edit: Editor, node: Node) -> Tensor:
     x, ids = node.inputs
     kind = node.op.removeprefix("Segment").lower()
-    return edit.trace(_reduced, kind, x.rank, x, *_with_rows(edit, node, ids))
+    return edit.trace(_reduced, kind, x, *_with_rows(edit, node, ids))
 
 
 def _sparse(op: str, x: tf.Tensor, at: tf.Tensor, ids: tf.Tensor, *like: tf.Tensor) -> tf.Tensor:
@@ -145,7 +146,7 @@ def sparse_reduction(edit: Editor, node: Node) -> Tensor:
         like = row_counts.rows_at(edit, node, elements(count[0])[0])
     else:
         ids, like = _with_rows(edit, node, ids)
-    return edit.trace(_reduced, kind, x.rank, edit.trace(tf.gather, x, at), ids, like)
+    return edit.trace(_reduced, kind, edit.trace(tf.gather, x, at), ids, like)
 
 
 def _product(points: tf.Tensor, x: tf.Tensor, b: tf.Tensor, **adjoints: bool) -> tf.Tensor:

@@ -189,7 +189,7 @@ def _drop_idle_reshapes(graph: Graph) -> bool:
     for node in graph.nodes:
         if node.op == "Reshape" and is_editable(node) and node.inputs[1].sizes is None:
             x, rest = node.inputs[0], static(elements(node.inputs[1])[1:])
-            if rest and all(rest) and x.shape[1:] == rest:
+            if rest and all(rest) and x.shape[1:] == rest and not x.assumed:
                 node.forward([x])
                 changed = True
     return changed
