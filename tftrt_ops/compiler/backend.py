@@ -79,7 +79,7 @@ def _make_engines(
 
     prefix = engine_files.fresh_prefix()
     if host.gpu_name() is None:
-        return rehearsal.rehearse(job, signature, planner(job.settings, Detours()), prefix)
+        return rehearsal.rehearse(job, signature, planner, prefix)
     job.progress(f"Building the engines of {signature.key}")
     return building.Builder(job, signature, planner, prefix).run()
 

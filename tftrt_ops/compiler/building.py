@@ -166,14 +166,19 @@ class Builder:
         self._job.progress(f"Finding the node of {self._signature.key} that TensorRT cannot build")
         settings = dataclasses.replace(self._job.settings, minimum_segment_size=1)
 
+        working = [
+            node for node in site.group.nodes if is_work(node) and node.name in site.group.rules
+        ]
+        # The ops on a TensorList go wherever its loop goes.
+        suspects = [node for node in working if "TensorList" not in node.op] or working
+        work = [site.region.path + node.name for node in suspects]
+
         def fails_up_to(last: int) -> bool:
-            root = self._plan(settings, detours.leaving_out(members[last + 1 :], "untried"))
+            root = self._plan(settings, detours.leaving_out(work[last + 1 :], "untried"))
             try:
                 self._build(root, [s for s in root.sites() if set(_members(s)) & set(members)])
             except _Failed:
                 return True
             return False
 
-        working = {node.name for node in site.group.nodes if is_work(node)}
-        work = [index for index, name in enumerate(site.group.rules) if name in working]
-        return members[work[bisect.bisect_left(work, True, hi=len(work) - 1, key=fails_up_to)]]
+        return work[bisect.bisect_left(range(len(work) - 1), True, key=fails_up_to)]

@@ -1,6 +1,7 @@
 """Plans a signature together with the bodies of its branches and loops.
 
-TensorFlow runs each If, Case and While. Each of their functions is a region with its own plan.
+TensorFlow runs each If, Case and While that no engine takes. Each of their functions is a region
+with its own plan.
 """
 
 import dataclasses

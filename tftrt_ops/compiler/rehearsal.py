@@ -9,16 +9,26 @@ import tensorflow as tf
 from tftrt_ops.compiler import guiding, observe, specializing
 from tftrt_ops.compiler.analysis import choices
 from tftrt_ops.compiler.analysis.flat import Array
-from tftrt_ops.compiler.building import Made, Result, recipe_of
+from tftrt_ops.compiler.analysis.functions import BRANCHES, LOOPS
+from tftrt_ops.compiler.building import Made, Planner, Result, recipe_of
 from tftrt_ops.compiler.observe import Call
 from tftrt_ops.compiler.planning import reference
-from tftrt_ops.compiler.regions import Region, Site
+from tftrt_ops.compiler.regions import Detours, Region, Site
 from tftrt_ops.compiler.saved.read import SignatureGraph
 from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import compare
 from tftrt_ops.model.backend import Job
 
 _REMEDY = "This is a fault in tftrt-ops: please report it, and exclude= the nodes until then."
+_UNFIT = "on a sample, its other branches fail or its shapes change, which an engine cannot take"
+
+
+class _Unfit(Exception):
+    """A group with these branches and loops does not run on a sample."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(_UNFIT)
+        self.names = names
 
 
 def _worst(site: Site, call: Call, found: Sequence[Array], limit: float) -> tuple[float, str]:
@@ -46,6 +56,9 @@ def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | Non
     except Exception as error:  # ONNX Runtime's exceptions share no other base.
         if type(error).__name__ == "NotImplemented":
             return None
+        members = (node for node in site.group.nodes if node.name in site.group.rules)
+        if names := [site.region.path + n.name for n in members if n.op in (*BRANCHES, *LOOPS)]:
+            raise _Unfit(names) from error
         raise ConversionError(f"The lowered {key} does not run ({error}). {_REMEDY}") from error
     for index, edge in enumerate(site.group.outputs):
         for call, found in zip(whole, outputs, strict=True) if observe.trimmed(site, edge) else ():
@@ -75,7 +88,16 @@ def _check(job: Job, key: str, reached: Sequence[tuple[Site, Sequence[Call]]]) -
     return f"The lowered {key} ran under ONNX Runtime, with an error of at most {max(known):.3g}."
 
 
-def rehearse(job: Job, signature: SignatureGraph, root: Region, prefix: str) -> Result:
+def rehearse(job: Job, signature: SignatureGraph, planner: Planner, prefix: str) -> Result:
+    detours = Detours()
+    while True:
+        try:
+            return _rehearse(job, signature, planner(job.settings, detours), prefix)
+        except _Unfit as unfit:
+            detours = detours.leaving_out(unfit.names, _UNFIT)
+
+
+def _rehearse(job: Job, signature: SignatureGraph, root: Region, prefix: str) -> Result:
     sites = root.sites()
     calls = observe.calls(job, signature, root, sites, with_outputs=reference.available())
     engines, reached = [], list[tuple[Site, Sequence[Call]]]()

@@ -15,9 +15,7 @@ from tftrt_ops.model.report import Engine, Node, SignatureReport
 from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.ops import registry
 
-_CONTROL_FLOW = (
-    "TensorFlow runs branches and loops, and the work in them may have engines of its own"
-)
+_BODIES = ". TensorFlow runs it, and the work in it may have engines of its own"
 
 
 def _work(nodes: Iterable[NodeDef]) -> list[NodeDef]:
@@ -38,7 +36,9 @@ def of_signature(root: Region, engines: list[Engine]) -> SignatureReport:
             return [dataclasses.replace(node, name=region.path + node.name) for node in nodes]
 
         report.outside += placed(
-            dataclasses.replace(node, reason=_CONTROL_FLOW) if node.name in region.inner else node
+            dataclasses.replace(node, reason=node.reason + _BODIES)
+            if node.name in region.inner
+            else node
             for node in region.plan.outside
         )
         report.rewritten += placed(region.plan.rewritten if changed else ())

@@ -27,6 +27,12 @@ _GATES = {
     "rnn_tanh": ([0], [0]),
     "rnn_relu": ([0], [0]),
 }
+_ONNX_OPS: dict[str, tuple[str, dict[str, Any]]] = {
+    "lstm": ("LSTM", {}),
+    "gru": ("GRU", {"linear_before_reset": 1}),
+    "rnn_tanh": ("RNN", {}),
+    "rnn_relu": ("RNN", {"activations": ["Relu"]}),
+}
 
 
 def _is_always(lengths: Tensor, size: Dim) -> bool:
@@ -150,12 +156,7 @@ def cudnn_layer(g: Builder, node: Node) -> list[Value]:
 def exported_cudnn_layer(g: Builder, node: Node) -> list[Value]:
     layer = _Layer(g, node, onnx_order=True)
     w, u, b, d = layer.parameters
-    op, attrs = {
-        "lstm": ("LSTM", {}),
-        "gru": ("GRU", {"linear_before_reset": 1}),
-        "rnn_tanh": ("RNN", {}),
-        "rnn_relu": ("RNN", {"activations": ["Relu"]}),
-    }[layer.mode]
+    op, attrs = _ONNX_OPS[layer.mode]
     states = [g.Unsqueeze(state, [0]) for state in layer.states[: 1 + (op == "LSTM")]]
     operands = [layer.x, w[None], u[None], np.vstack([b, d]).T, layer.lengths, *states]
     sequence, *finals = g.op(op)(

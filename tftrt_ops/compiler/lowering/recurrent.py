@@ -1,6 +1,5 @@
 """A loop that is a recurrent layer: one product for all its inputs, and a plugin for its steps."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,7 +105,10 @@ def _example(cell: str, masked: str = "", activation: Any = tf.tanh) -> Any:
 
         def body(i: tf.Tensor, rows: Any, last: tf.Tensor, h: tf.Tensor, c: tf.Tensor) -> list[Any]:
             new_h, new_c = step(steps.read(i), h, c, *weights)
-            pick = functools.partial(tf.where, masks.read(i)) if masked else lambda new, _: new
+
+            def pick(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+                return tf.where(masks.read(i), new, old) if masked else new
+
             last = pick(new_h, nothing if masked == "zeros" else last)
             new_c = pick(new_c, c) if cell == "lstm" else c
             return [i + 1, rows.write(i, last), last, pick(new_h, h), new_c]

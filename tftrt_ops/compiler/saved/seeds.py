@@ -18,10 +18,10 @@ def _users(body: Body) -> dict[str, list[NodeDef]]:
     for node in body.nodes:
         for tensor in functions.data_inputs(node):
             readers[node_of(tensor)].append(node.name)
-    found = collections.defaultdict(list)
+    found: dict[str, list[NodeDef]] = collections.defaultdict(list)
     for node in body.nodes:
         if node.op == variables.HANDLE and _NAME in (identity := variables.identity_of(node)):
-            found[identity] += map(nodes.get, in_order([node.name], readers.__getitem__))
+            found[identity] += (nodes[n] for n in in_order([node.name], readers.__getitem__))
     return found
 
 
