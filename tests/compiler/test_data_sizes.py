@@ -109,7 +109,7 @@ def test_padding_that_would_dwarf_the_model_starts_another_engine(tmp_path):
 
 def _interactions(x, k):
     """As TensorFlow Recommenders spells them."""
-    features = tf.squeeze(x[:, None, :]) + tf.cast(k, tf.float32)
+    features = tf.reshape(tf.squeeze(x[:, None, :]) + tf.cast(k, tf.float32), [-1, 4])
     products = features[..., None] * features[..., None, :]
     ones = tf.ones_like(products)
     return {"y": tf.boolean_mask(products, ones - tf.linalg.band_part(ones, 0, -1))}

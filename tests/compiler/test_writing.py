@@ -374,17 +374,19 @@ def test_excluded_nodes_stay_outside(tmp_path):
 def test_ranks_come_from_the_samples(tmp_path):
     signatures = {
         KEY: traced(lambda x: {"y": tf.tanh(x * tf.cast(tf.rank(x), x.dtype) - 1)}, x=[None]),
-        "finds": traced(lambda x: {"y": tf.where(tf.tanh(x * 2) > 0)}, x=[None]),
+        "cuts": traced(
+            lambda x: {"y": tf.tanh(x * 2)[tf.cast(tf.reduce_max(x) < 99, tf.int32) :]}, x=[None]
+        ),
     }
     report = save_and_convert(tmp_path, tf.Module(), signatures)
     assert len(report.engines) == 2
-    assert [note.split()[0] for note in report.notes if "only the ranks" in note] == ["finds"]
+    assert [note.split()[0] for note in report.notes if "only the ranks" in note] == ["cuts"]
     loaded = tf.saved_model.load(str(tmp_path / "converted")).signatures
     assert_engine_answers(loaded[KEY], expected=lambda x: np.tanh(x * 2 - 1))
-    assert_engine_answers(loaded["finds"], expected=lambda x: np.argwhere(x > 0))
+    assert_engine_answers(loaded["cuts"], expected=lambda x: np.tanh(x * 2)[1:])
     np.testing.assert_allclose(loaded[KEY](x=tf.ones(3) * 2)["y"], np.tanh([1, 1, 1]), 1e-5)
     with pytest.raises(tf.errors.InvalidArgumentError, match="converted_for_rank_2"):
-        loaded["finds"](x=tf.ones(3))
+        loaded["cuts"](x=tf.ones(3))
 
 
 def test_a_model_with_nothing_to_convert_is_copied(tmp_path):

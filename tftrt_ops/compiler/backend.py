@@ -64,7 +64,8 @@ def preview(job: Job) -> Outcome:
     reports = {}
     for same in _distinct(job):
         job.progress(f"Converting {same[0].key}")
-        root = regions.plan_all(same[0].flat, job.settings, {}, Detours())
+        flat = same[0].flat
+        root = regions.plan_all(flat, job.settings, ranks.likely(flat), Detours())
         prefix = engine_files.fresh_prefix()
         engines = [reporting.of_site(f"{prefix}_{i}", site) for i, site in enumerate(root.sites())]
         reports.update({signature.key: reporting.of_signature(root, engines) for signature in same})

@@ -18,7 +18,14 @@ from tftrt_ops.compiler.analysis.dims import Dim
 from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.analysis.graph import INTEGERS, Graph, Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
-from tftrt_ops.compiler.analysis.shapes import IDENTITIES, RESHAPES, SHAPES, Partial, integers_of
+from tftrt_ops.compiler.analysis.shapes import (
+    IDENTITIES,
+    RESHAPES,
+    SHAPES,
+    Partial,
+    integers_of,
+    with_rank,
+)
 
 CONTROL_FLOW = frozenset(
     prefix + op
@@ -134,8 +141,9 @@ class Facts:
         for i, tensor in enumerate(node.outputs):
             shapes = [opinion[i] for opinion in opinions if i < len(opinion)]
             shapes = [s for s in shapes if not isinstance(s, tf.TensorShape) or s.rank is not None]
-            if not shapes and tensor.name in self._ranks:
-                shapes, tensor.assumed = [[None] * self._ranks[tensor.name]], True
+            rank = None if shapes else self._ranks.get(tensor.name)
+            if rank is not None and (assumed := with_rank(node, rank)) is not None:
+                shapes, tensor.assumed = [assumed], True
             self.settle(tensor, [list(shape) for shape in shapes])
 
     def settle(self, tensor: Tensor, opinions: Sequence[Partial]) -> None:
