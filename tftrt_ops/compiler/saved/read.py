@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +12,7 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis import functions, inlining
 from tftrt_ops.compiler.analysis.flat import FlatGraph, Weight
 from tftrt_ops.compiler.analysis.functions import Body, make_node, node_of, port_of, with_port
-from tftrt_ops.compiler.saved import assets, frozen, variables, wrappers
+from tftrt_ops.compiler.saved import assets, frozen, seeds, variables, wrappers
 from tftrt_ops.compiler.saved.frozen import Frozen
 from tftrt_ops.compiler.saved.wrappers import Entry
 from tftrt_ops.model.graphs import GraphDef, NodeDef
@@ -55,6 +55,14 @@ class _Cut:
     origins: dict[str, str]
     call: str | None = None
     entries: list[Entry] = dataclasses.field(default_factory=list)
+
+    @property
+    def fed(self) -> list[NodeDef]:
+        return self.body.nodes[: len(set(self.feeds.values()))]
+
+    def without_seeds(self, but: Collection[str]) -> "_Cut":
+        body = _with_feeds(seeds.leave_alone(self.body, but), self.fed)
+        return dataclasses.replace(self, body=body)
 
 
 def parts_of(name: str, info: Any) -> Iterator[tuple[str, Any, str]]:
@@ -113,11 +121,13 @@ class Reader:
         self._model, self._meta_graph = model, model.meta_graph
         self._library = functions.library_of(model.graph)
         self._nodes = {node.name: node for node in model.graph.node}
-        self._cuts = {
+        cuts = {
             key: self._cut(signature)
             for key, signature in self._meta_graph.signature_def.items()
             if not key.startswith("__saved_model_")
         }
+        drawn = seeds.drawn_from((cut.body for cut in cuts.values()), self._library)
+        self._cuts = {key: cut.without_seeds(but=drawn) for key, cut in cuts.items()}
         self._constant = self._constant_variables()
         self.keys = sorted(self._cuts)
 
@@ -281,9 +291,8 @@ class Reader:
                 node = make_node(node.name, "ReadVariableOp", [f"{handle}:0"], dtype=dtype)
             nodes.append(node)
 
-        fed = nodes[: len(set(cut.feeds.values()))]
         body = dataclasses.replace(cut.body, nodes=nodes)
-        flat = flat_graph(body, fed, weights, self._model.graph)
+        flat = flat_graph(body, cut.fed, weights, self._model.graph)
         return SignatureGraph(
             key,
             flat,
