@@ -1,24 +1,17 @@
 """Convert a SavedModel, build its engines and check them against the original."""
 
 import argparse
-import re
 
 import tftrt_ops
-from tftrt_ops.cli import _options
+from tftrt_ops.cli import _options, _shapes
 from tftrt_ops.cli._console import Progress, Result
-
-
-def _exact_shapes(text: str) -> dict[str, tuple[int, ...]]:
-    found = [re.fullmatch(r"(.+)=(\d+(?:x\d+)*)", part) for part in text.split(",")]
-    if not all(found):
-        raise argparse.ArgumentTypeError(f"give shapes such as ids=1x128,mask=1x128, got {text!r}")
-    return {each[1]: tuple(map(int, each[2].split("x"))) for each in found if each}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("output", metavar="OUT")
     _options.add_inputs(parser)
+    _shapes.add_ranges(parser)
     _options.add_precision(parser)
     _options.add_checks(parser)
     _options.add_selection(parser)
@@ -29,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--level", type=int, choices=range(6), help="TensorRT's optimization level")
     parser.add_argument(
         "--specialize",
-        type=_exact_shapes,
+        type=_shapes.exact,
         action="append",
         metavar="NAME=1x128[,...]",
         help="give these exact shapes an engine of their own; repeat it for more",
@@ -58,6 +51,7 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         overwrite=args.force,
         tolerance=args.tolerance,
         optimization_level=args.level,
+        shapes=_shapes.ranges(args),
         specialize=args.specialize,
         save_engines=not args.portable,
         fast_calls=args.fast_calls,

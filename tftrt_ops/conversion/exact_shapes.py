@@ -1,17 +1,15 @@
-"""Finds or makes a sample for each set of shapes in `specialize`."""
+"""Finds or makes a sample for each set of shapes in `specialize`, and for both ends of `shapes`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tftrt_ops.conversion.originals import Original
 from tftrt_ops.errors import InputError
-from tftrt_ops.model import samples
-from tftrt_ops.model.report import Range
+from tftrt_ops.model import compare, samples
 from tftrt_ops.model.samples import Sample
-from tftrt_ops.model.settings import ExactShapes
+from tftrt_ops.model.settings import ExactShapes, ShapeRanges
 
 Declared = Mapping[str, tf.TensorShape]
 Samples = dict[str, list[Sample]]  # By signature.
@@ -34,8 +32,9 @@ def _misfit(shapes: ExactShapes, declared: Declared) -> str | None:
     return None
 
 
-def _size(name: str, axis: int, shapes: ExactShapes, given: Sequence[Sample]) -> int | None:
-    """Of an axis that is not named: that of the named axes that it equals in every sample."""
+def _sizes(name: str, axis: int, shapes: ExactShapes, given: Sequence[Sample]) -> set[int]:
+    """For an axis that is not named: those of the named axes that it equals in every sample, or
+    else those that it has in the samples."""
     lengths = [sample[name].shape[axis] for sample in given]
     alike = {
         (place, size)
@@ -44,26 +43,31 @@ def _size(name: str, axis: int, shapes: ExactShapes, given: Sequence[Sample]) ->
         if lengths == [sample[other].shape[place] for sample in given]
     }
     sizes = {size for place, size in alike if place == axis} or {size for _, size in alike}
-    sizes = sizes or set(lengths)
+    return sizes or set(lengths)
+
+
+def _only(sizes: set[int]) -> int | None:
     return sizes.pop() if len(sizes) == 1 else None
 
 
 def _completed(
-    key: str, shapes: ExactShapes, declared: Declared, given: Sequence[Sample]
-) -> ExactShapes:
-    whole = dict(shapes)
+    shapes: ExactShapes,
+    declared: Declared,
+    given: Sequence[Sample],
+    pick: Callable[[set[int]], int | None],
+) -> tuple[ExactShapes, list[str]]:
+    """The shapes of all inputs, and the inputs whose shapes stay open."""
+    whole, still_open = dict(shapes), []
     for name in (name for name in declared if name not in shapes):
         known = declared[name]
         if given:
-            sizes = [n or _size(name, axis, shapes, given) for axis, n in enumerate(known)]
+            sizes = [n or pick(_sizes(name, axis, shapes, given)) for axis, n in enumerate(known)]
             known = tf.TensorShape(sizes)
-        if not known.is_fully_defined():
-            raise InputError(
-                f"specialize {shapes} leaves the shape of input {name} of {key} open. "
-                "Give that too."
-            )
-        whole[name] = tuple(known)
-    return whole
+        if known.is_fully_defined():
+            whole[name] = tuple(known)
+        else:
+            still_open.append(name)
+    return whole, still_open
 
 
 def _resized(tensor: tf.Tensor, shape: Sequence[int]) -> tf.Tensor:
@@ -79,48 +83,88 @@ def _having(shapes: ExactShapes, given: Sequence[Sample]) -> Sample | None:
 
 
 def _made(key: str, function: Any, shapes: ExactShapes, given: Sequence[Sample]) -> Sample:
-    """From the largest sample that the model still accepts once it is resized."""
-    filled = [sample for sample in given if all(x.shape.num_elements() for x in sample.values())]
-    for sample in sorted(filled, key=lambda s: -sum(x.shape.num_elements() for x in s.values())):
-        made = {name: _resized(x, shapes[name]) for name, x in sample.items()}
+    """From the largest sample that the model still accepts once it is resized, or else made up."""
+    specs, cause = samples.specs_of(function), "strings cannot be made up"
+
+    def candidates() -> Iterator[Sample]:
+        filled = [s for s in given if all(x.shape.num_elements() for x in s.values())]
+        for sample in sorted(filled, key=lambda s: -sum(x.shape.num_elements() for x in s.values())):
+            yield {name: _resized(x, shapes[name]) for name, x in sample.items()}
+        if not samples.has_strings(specs):
+            yield samples.example(specs, shapes, np.random.default_rng(0))
+
+    for made in candidates():
         try:
             function(**made)
-        except tf.errors.OpError:
-            continue
-        return made
-    exact = {name: Range("", list(shape), list(shape)) for name, shape in shapes.items()}
-    if made_up := samples.make_up(function, exact):
-        return made_up[0]
+            return made
+        except tf.errors.OpError as error:
+            cause = compare.cause_of(error).strip()
     raise InputError(
-        f"specialize: the original {key} rejects the inputs that were made for {shapes}. "
+        f"The original {key} rejects the inputs that were made for the shapes {shapes} ({cause}). "
         "Check the shapes, and give a sample that has them."
     )
 
 
-def added(
-    wanted: Sequence[ExactShapes], original: Original, keys: Sequence[str], given: Samples
+def specialized(
+    wanted: Sequence[ExactShapes], functions: Mapping[str, Any], given: Samples
 ) -> tuple[Samples, Samples]:
     """The given samples with any that had to be made, and those that have the wanted shapes.
 
-    Shapes go to each signature among `keys` that they fit, as samples do.
+    Shapes go to each of the signatures in `functions` that they fit, as samples do.
     """
     every = {key: list(group) for key, group in given.items()}
-    exact: Samples = {key: [] for key in keys}
+    exact: Samples = {key: [] for key in functions}
     for shapes in wanted:
         misfits = []
-        for key in keys:
-            function = original.loaded.signatures[key]
+        for key, function in functions.items():
             declared = _declared(function, every[key])
             if reason := _misfit(shapes, declared):
                 misfits.append(f"{key}: {reason}")
                 continue
-            whole = _completed(key, shapes, declared, given[key])
+            whole, still_open = _completed(shapes, declared, given[key], _only)
+            if still_open:
+                raise InputError(
+                    f"specialize {shapes} leaves the shape of input {still_open[0]} of {key} open. "
+                    "Give that too."
+                )
             sample = _having(whole, every[key])
             if sample is None:
                 every[key].append(sample := _made(key, function, whole, given[key]))
             exact[key].append(sample)
-        if len(misfits) == len(keys):
+        if len(misfits) == len(functions):
             raise InputError(f"specialize {shapes} fits no signature. {'; '.join(misfits)}.")
-    if wanted:
-        original.rewind()
     return every, exact
+
+
+def _by_signature(ranges: ShapeRanges, declared: Mapping[str, Declared]) -> dict[str, ShapeRanges]:
+    """A range goes to each signature that has such an input."""
+    found: dict[str, dict[str, Sequence[tuple[int, ...]]]] = {}
+    for name, (low, high) in ranges.items():
+        misfits = {
+            key: _misfit({name: low}, inputs) or _misfit({name: high}, inputs)
+            for key, inputs in declared.items()
+        }
+        if all(misfits.values()):
+            reasons = "; ".join(f"{key}: {reason}" for key, reason in misfits.items())
+            raise InputError(f"The shapes {low} to {high} of {name} fit no signature. {reasons}.")
+        for key in (key for key, reason in misfits.items() if not reason):
+            found.setdefault(key, {})[name] = (low, high)
+    return dict(found)
+
+
+def at_both_ends(ranges: ShapeRanges, functions: Mapping[str, Any], given: Samples) -> Samples:
+    """The samples that must join the given ones for each signature to span its ranges."""
+    declared = {key: _declared(function, given[key]) for key, function in functions.items()}
+    made: Samples = {}
+    for key, own in _by_signature(ranges, declared).items():
+        made[key] = []
+        for end, pick in enumerate((min, max)):
+            shapes = {name: ends[end] for name, ends in own.items()}
+            whole, still_open = _completed(shapes, declared[key], given[key], pick)
+            if still_open:
+                specs = samples.specs_of(functions[key])
+                remedy = samples.how_to_cover({name: specs[name] for name in still_open})
+                raise InputError(f"{key} has further inputs of free size. {remedy}")
+            if _having(whole, [*given[key], *made[key]]) is None:
+                made[key].append(_made(key, functions[key], whole, given[key]))
+    return made

@@ -2,12 +2,13 @@
 
 import dataclasses
 import gc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tftrt_ops.compiler.saved import plain
+from tftrt_ops.conversion import exact_shapes
 from tftrt_ops.errors import InputError
 from tftrt_ops.model import samples, signatures
 from tftrt_ops.model.backend import Job, Progress
@@ -21,6 +22,8 @@ from tftrt_ops.model.stored import StoredModel
 class Chosen:
     samples: dict[str, list[Sample]]  # For every signature.
     notes: list[str]
+    specialized: dict[str, list[Sample]]  # Those of them that have the shapes in `specialize`.
+    calibration: dict[str, list[Sample]]  # The user's own, wherever there are any.
 
 
 def as_source(model: StoredModel, backend: str) -> StoredModel:
@@ -55,7 +58,7 @@ class Original:
         wanted: Mapping[str, list[Sample]],
         settings: Settings,
         progress: Progress,
-        specialized: Mapping[str, list[Sample]] | None = None,
+        chosen: Chosen | None = None,
     ) -> Job:
         return Job(
             self._source,
@@ -63,9 +66,15 @@ class Original:
             wanted,
             settings,
             progress,
+            calibration=chosen.calibration if chosen else None,
             stateful=self.stateful,
-            specialized=specialized or {},
+            specialized=chosen.specialized if chosen else {},
         )
+
+    def to_convert(self, settings: Settings) -> list[str]:
+        wanted = self.keys if settings.signatures is None else settings.signatures
+        signatures.require_keys(wanted, self.keys)
+        return [key for key in self.keys if key in wanted]
 
     def rewind(self) -> None:
         """Goes back to the stored state. Only loading again does so for every kind of state."""
@@ -76,28 +85,50 @@ class Original:
 
 
 def choose_samples(
-    original: Original, inputs: Any, built_for: Mapping[str, Mapping[str, Range]] | None = None
+    original: Original,
+    inputs: Any,
+    settings: Settings,
+    built_for: Mapping[str, Mapping[str, Range]] | None = None,
 ) -> Chosen:
-    """The user's samples, or made-up ones. The original is then in its stored state again."""
-    chosen = _try_samples(original.loaded.signatures, inputs, built_for or {})
+    """The user's samples and those for the shapes in `settings`, or else made-up ones. The original
+    is then in its stored state again."""
+    keys = original.to_convert(settings)
+    chosen = _try_samples(original.loaded.signatures, keys, inputs, settings, built_for or {})
     original.rewind()
     return chosen
 
 
 def _try_samples(
-    functions: Mapping[str, Any], inputs: Any, built_for: Mapping[str, Mapping[str, Range]]
+    functions: Mapping[str, Any],
+    keys: Sequence[str],
+    inputs: Any,
+    settings: Settings,
+    built_for: Mapping[str, Mapping[str, Range]],
 ) -> Chosen:
-    assigned, notes = samples.assign(inputs, functions), []
+    own, converted = samples.assign(inputs, functions), {key: functions[key] for key in keys}
     for key, function in functions.items():
-        if assigned[key]:
-            rejection = tf.errors.InvalidArgumentError
-            samples.require_accepted(f"The original {key}", function, assigned[key], rejection)
-        else:
-            assigned[key] = samples.make_up(function, built_for.get(key, {}))
-            notes.append(
-                f"{key} was given no sample inputs, so it ran on made-up ones."
-                if assigned[key]
-                else f"{key} was given no sample inputs, so it was not run. An engine that is not "
-                "built yet will cover only the shapes of its first call."
-            )
-    return Chosen(assigned, notes)
+        rejection = tf.errors.InvalidArgumentError
+        samples.require_accepted(f"The original {key}", function, own[key], rejection)
+    ends = exact_shapes.at_both_ends(settings.shapes, converted, own)
+    given = {
+        key: [*own[key], *ends.get(key, ())] or samples.make_up(function, built_for.get(key, {}))
+        for key, function in functions.items()
+    }
+    given, exact = exact_shapes.specialized(settings.specialize, converted, given)
+    notes = [
+        _without_samples(key, function, given[key], key in ends or key in built_for)
+        for key, function in functions.items()
+        if not own[key]
+    ]
+    return Chosen(given, notes, exact, {key: own[key] or given[key] for key in functions})
+
+
+def _without_samples(key: str, function: Any, made: Sequence[Sample], covered: bool) -> str:
+    start = f"{key} was given no sample inputs, so it"
+    if not made:
+        return (
+            f"{start} was not run. An engine that is not built yet will cover only the shapes of "
+            f"its first call. {samples.how_to_cover(samples.specs_of(function))}"
+        )
+    guessed = not covered and len(made) > 1
+    return f"{start} ran on made-up ones.{' --shape chooses their sizes.' if guessed else ''}"

@@ -5,17 +5,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tftrt_ops.conversion import (
-    checking,
-    choice,
-    exact_shapes,
-    originals,
-    reports,
-    specialized_checks,
-)
+from tftrt_ops.conversion import checking, choice, originals, reports, specialized_checks
 from tftrt_ops.conversion.originals import Original
 from tftrt_ops.errors import ConversionError, InputError, LoadError
-from tftrt_ops.model import files, manifest, publishing, signatures, stored
+from tftrt_ops.model import files, manifest, publishing, stored
 from tftrt_ops.model.backend import Outcome, Progress, silent
 from tftrt_ops.model.report import Report
 from tftrt_ops.model.samples import Sample
@@ -23,12 +16,6 @@ from tftrt_ops.model.settings import Settings
 from tftrt_ops.native import host
 from tftrt_ops.runtime import backends, loading
 from tftrt_ops.runtime.model import Model
-
-
-def _to_convert(original: Original, settings: Settings) -> list[str]:
-    wanted = original.keys if settings.signatures is None else settings.signatures
-    signatures.require_keys(wanted, original.keys)
-    return [key for key in original.keys if key in wanted]
 
 
 def _require_calibration(
@@ -79,7 +66,7 @@ def convert(
 
     `inputs` is a list of `{name: array}`. The engines cover every shape between the smallest and
     the largest of them, and INT8 calibrates on them. If a check fails, ConversionError carries the
-    report and nothing is written. `options` are the fields of `Settings`, such as `backend`,
+    report and nothing is written. `options` are the fields of `Settings`, such as `shapes`,
     `strict`, `overwrite` and `tolerance`, and the keywords of `TrtGraphConverterV2`.
     """
     settings, notes = choice.choose_backend(Settings.from_keywords(precision=precision, **options))
@@ -90,10 +77,10 @@ def convert(
     progress("Loading the model")
     source = originals.as_source(source, settings.backend)
     original = Original(source)
-    chosen = originals.choose_samples(original, inputs)
-    keys = _to_convert(original, settings)
-    given, exact = exact_shapes.added(settings.specialize, original, keys, chosen.samples)
-    wanted = {key: given[key] for key in keys}
+    progress("Running the model on the samples")
+    chosen = originals.choose_samples(original, inputs, settings)
+    given = chosen.samples
+    wanted = {key: given[key] for key in original.to_convert(settings)}
     if settings.precision == "INT8":
         _require_calibration(wanted, inputs, original.stateful)
 
@@ -101,7 +88,7 @@ def convert(
         progress("Starting TensorRT's builder")
     with files.scratch() as work, backend.builder_held():
         staged = work / "model"
-        outcome = backend.write(original.job(wanted, settings, progress, exact), staged)
+        outcome = backend.write(original.job(wanted, settings, progress, chosen), staged)
         while True:
             report = reports.of_outcome(outcome, settings, given, [*notes, *chosen.notes])
             if settings.require_full:
@@ -137,7 +124,7 @@ def inspect(
     backend = backends.get(settings.backend)
     progress("Loading the model")
     original = Original(model)
-    wanted: dict[str, list[Sample]] = {key: [] for key in _to_convert(original, settings)}
+    wanted: dict[str, list[Sample]] = {key: [] for key in original.to_convert(settings)}
     outcome = backend.preview(original.job(wanted, settings, progress))
     notes.append("This model is not converted. The report shows what converting would do.")
     return reports.of_outcome(outcome, settings, wanted, notes)
@@ -165,7 +152,7 @@ def verify(
     source = originals.as_source(stored.read(original_dir, tags), recorded.backend)
     original, model = Original(source), loading.load_stored(converted)
     built_for = {key: signature.shapes for key, signature in recorded.signatures.items()}
-    chosen = originals.choose_samples(original, inputs, built_for)
+    chosen = originals.choose_samples(original, inputs, settings, built_for)
     if not any(chosen.samples.values()):
         raise InputError("There is nothing to compare on. Give sample inputs.")
 

@@ -111,27 +111,49 @@ def _example_shapes(specs: Specs, built_for: Mapping[str, Range]) -> list[dict[s
     ]
 
 
-def make_up(function: Any, built_for: Mapping[str, Range]) -> list[Sample]:
-    """Random floats and zero integers, at both ends of `built_for`, or else of a batch range.
-    There are none if other sizes are unknown, or if the model rejects them."""
-    specs = specs_of(function)
-    if any(spec.dtype == tf.string for spec in specs.values()):
-        return []
-    random = np.random.default_rng(0)
+def example(specs: Specs, shapes: Mapping[str, Sequence[int]], random: Any) -> Sample:
+    """Random floats and zero integers."""
 
-    def example(dtype: tf.DType, shape: list[int]) -> tf.Tensor:
+    def filled(dtype: tf.DType, shape: Sequence[int]) -> tf.Tensor:
         return tf.cast(random.random(shape), dtype) if dtype.is_floating else tf.zeros(shape, dtype)
 
-    made = [
-        {name: example(specs[name].dtype, shape) for name, shape in shapes.items()}
-        for shapes in _example_shapes(specs, built_for)
-    ]
+    return {name: filled(specs[name].dtype, shape) for name, shape in shapes.items()}
+
+
+def has_strings(specs: Specs) -> bool:
+    return any(spec.dtype == tf.string for spec in specs.values())
+
+
+def make_up(function: Any, built_for: Mapping[str, Range]) -> list[Sample]:
+    """Examples at both ends of `built_for`, or else of a batch range. There are none if other
+    sizes are unknown, or if the model rejects them."""
+    specs = specs_of(function)
+    if has_strings(specs):
+        return []
+    random = np.random.default_rng(0)
+    made = [example(specs, shapes, random) for shapes in _example_shapes(specs, built_for)]
     try:
         for sample in made:
             function(**sample)
     except tf.errors.OpError:
         return []
     return made
+
+
+def how_to_cover(specs: Specs) -> str:
+    """Names the free axes of these inputs, and the flags that give their sizes."""
+    axes, flags = [], []
+    for name, spec in specs.items():
+        sizes = [None] if spec.shape.rank is None else spec.shape.as_list()
+        if free := [str(axis) for axis, size in enumerate(sizes) if size is None]:
+            which = f"axis {free[0]}" if len(free) == 1 else f"axes {', '.join(free)}"
+            axes.append(f"{which if spec.shape.rank else 'the shape'} of {name}")
+            ends = ("x".join(end if n is None else str(n) for n in sizes) for end in ("MIN", "MAX"))
+            flags.append(f"--shape {name}={':'.join(ends)}")
+    if not axes:
+        return "Give samples with --inputs."
+    remedy = "" if has_strings(specs) else f"{' '.join(flags)} (shapes= in Python), or "
+    return f"Nothing covers {' and '.join(axes)}. Give {remedy}samples with --inputs."
 
 
 def range_of(tensors: Sequence[Any]) -> Range:

@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 import math
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from tftrt_ops.errors import InputError
@@ -16,16 +16,17 @@ BACKENDS = ("auto", "direct", "tftrt")
 DEFAULT_WORKSPACE_BYTES = 2**31 - 513
 
 ExactShapes = Mapping[str, tuple[int, ...]]  # By the name of an input.
+ShapeRanges = Mapping[str, Sequence[tuple[int, ...]]]  # The smallest and the largest.
 
 
-def _exact_shape(name: Any, shape: Any) -> tuple[int, ...]:
+def _exact_shape(option: str, name: Any, shape: Any) -> tuple[int, ...]:
     try:
         sizes = tuple(map(operator.index, shape))
     except TypeError:
         sizes = None
     if sizes is None or min(sizes, default=1) < 1 or math.prod(sizes) >= 2**31:
         raise InputError(
-            "specialize needs a shape of whole sizes from 1 up, such as (1, 128), with fewer than "
+            f"{option} needs a shape of whole sizes from 1 up, such as (1, 128), with fewer than "
             f"2**31 elements. It got {shape!r} for {name}"
         )
     return sizes
@@ -35,7 +36,27 @@ def _exact_shapes(given: Any) -> tuple[ExactShapes, ...]:
     listed = [given] if isinstance(given, Mapping) else () if given is None else given
     if not isinstance(listed, Sequence) or not all(isinstance(s, Mapping) and s for s in listed):
         raise InputError(f"specialize must be a list of {{input name: shape}}, got {given!r}")
-    return tuple({name: _exact_shape(name, s) for name, s in each.items()} for each in listed)
+    return tuple(
+        {name: _exact_shape("specialize", name, s) for name, s in each.items()} for each in listed
+    )
+
+
+def _shape_range(name: Any, given: Any) -> Sequence[tuple[int, ...]]:
+    """A lone shape is both ends."""
+    is_pair = isinstance(given, Sequence) and len(given) == 2 and isinstance(given[0], Iterable)
+    low, high = (_exact_shape("shapes", name, end) for end in (given if is_pair else [given] * 2))
+    if len(low) != len(high) or any(map(operator.gt, low, high)):
+        raise InputError(
+            f"shapes needs the smallest shape of {name} and then its largest, of one rank and with "
+            f"no axis that shrinks. It got {low} and {high}"
+        )
+    return low, high
+
+
+def _shape_ranges(given: Any) -> ShapeRanges:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"shapes must be {{input name: [smallest, largest]}}, got {given!r}")
+    return {name: _shape_range(name, ends) for name, ends in (given or {}).items()}
 
 
 def why_excluded(name: str, op: str, exclude: Collection[str]) -> str | None:
@@ -82,11 +103,13 @@ class Settings:
     minimum_segment_size: int | None = None  # None: 3 nodes, or any group with a plugin.
     workspace_bytes: int = DEFAULT_WORKSPACE_BYTES
     specialize: Sequence[ExactShapes] = ()
+    shapes: ShapeRanges = dataclasses.field(default_factory=dict)
     tftrt: TftrtSettings = TftrtSettings()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "precision", str(self.precision).upper())
         object.__setattr__(self, "specialize", _exact_shapes(self.specialize))
+        object.__setattr__(self, "shapes", _shape_ranges(self.shapes))
         for name in ("signatures", "tags", "exclude"):
             if isinstance(lone := getattr(self, name), str):
                 object.__setattr__(self, name, (lone,))

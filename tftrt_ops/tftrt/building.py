@@ -65,8 +65,8 @@ def segment(
 
 
 def calibration_of(job: Job, key: str) -> list[Sample] | None:
-    is_int8 = job.settings.precision == "INT8"
-    return samples.for_calibration(list(job.samples[key])) if is_int8 else None
+    given = (job.calibration or job.samples)[key]
+    return samples.for_calibration(list(given)) if job.settings.precision == "INT8" else None
 
 
 def cause_of(reasons: Iterable[str]) -> str:
