@@ -4,22 +4,26 @@ import io
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tftrt_ops
 from tftrt_ops import input_files
-from tftrt_ops.input_files import read_sample
-from tftrt_ops.model.samples import UNNAMED
+from tftrt_ops.input_files import read_sample, read_samples
+from tftrt_ops.model.samples import UNNAMED, fit
 
 X = np.arange(6.0).reshape(2, 3) / 4
 IDS = np.array([7, 9])
+KSERVE_IDS = {"name": "ids", "datatype": "INT64", "shape": [2], "data": [7, 9]}
 
 
 def written(save, *args, **arrays):
@@ -47,6 +51,10 @@ def archive(members, method=zipfile.ZIP_DEFLATED):
 
 def request(**fields):
     return json.dumps(fields).encode()
+
+
+def kserve(*others, **fields):
+    return request(id="7", inputs=[{"name": "x", "datatype": "FP32", **fields}, *others])
 
 
 @pytest.fixture
@@ -81,6 +89,8 @@ NAMED = {
     "zipped on a Mac": archive({"x.npy": npy(X), "ids.npy": npy(IDS), "__MACOSX/._x.npy": b"?"}),
     "rows": request(instances=[{"x": list(X[0]), "ids": 7}, {"ids": 9, "x": list(X[1])}]),
     "columns": request(inputs={"x": X.tolist(), "ids": [7, 9]}),
+    "KServe": kserve(KSERVE_IDS, shape=[2, 3], data=X.ravel().tolist()),
+    "KServe, nested": kserve(KSERVE_IDS, shape=[2, 3], data=X.tolist()),
 }
 
 
@@ -130,6 +140,11 @@ REFUSED = [
     (b"", "is empty"),
     (b"1,2,3\n4,5,6\n", "more follows the first JSON value"),
     (b"\x89PNG\r\n\x1a\n\xff\xff", "must be a .npy or .npz file"),
+    (kserve(shape=[2**40, 4], data=[1]), r"in x, the shape is \[1099511627776, 4\]"),
+    (kserve(shape=[3, 2], data=X.tolist()), r"the data has \[2, 3\] values"),
+    (kserve(shape=[-1, 3], data=[1, 2, 3]), "with no -1"),
+    (kserve(shape=[1], parameters={"binary_data_size": 4}), 'input 1 needs .* its "data"'),
+    (request(inputs=[{"x": 1}]), 'go under "instances"'),
     (written(np.savez, X, X), "which input takes arr_0, arr_1"),
     (written(np.savez, X, ids=IDS), "which input takes arr_0"),
     (written(np.savez), "holds 0 arrays"),
@@ -175,9 +190,34 @@ def test_a_refusal_names_the_file_and_the_cause(read, data, cause):
         read(data)
 
 
+def test_the_request_that_the_page_on_serving_shows(read):
+    page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text(encoding="utf-8")
+    sample = read(re.search(r"-d '(.*)'", page)[1].encode())
+    assert_same(sample, {"x": np.array([[0, 1, 2, 3]])})
+
+
+@pytest.mark.parametrize(
+    ("sent", "declared", "fitted"), [([1], [], ()), ([1, 1], [None], (1,)), ([1], [None], (1,))]
+)
+def test_an_axis_that_triton_adds_is_dropped(read, sent, declared, fitted):
+    sample = read(kserve(shape=sent, data=[5]))
+    assert fit(sample, {"x": tf.TensorSpec(declared)})["x"].shape == fitted
+
+
 def test_a_folder(tmp_path):
+    (tmp_path / "b" / ".ipynb_checkpoints").mkdir(parents=True)
+    for litter in (".DS_Store", "b/Thumbs.db", "b/.ipynb_checkpoints/x"):
+        (tmp_path / litter).write_bytes(b"?")
+    with pytest.raises(ValueError, match="holds no samples"):
+        read_samples(tmp_path)
+    for name, data in {"c": npy(X * 3), "b/x.json": request(inputs=[2]), "a": npy(X)}.items():
+        (tmp_path / name).write_bytes(data)
+    assert [sample[UNNAMED].max() for sample in read_samples(tmp_path)] == [1.25, 2, 3.75]
     with pytest.raises(ValueError, match="is a folder"):
         read_sample(tmp_path)
+    (tmp_path / "labels.txt").write_text("cat")
+    with pytest.raises(ValueError, match=r"labels\.txt: it must be"):
+        read_samples(tmp_path)
 
 
 def test_nothing_is_unpickled(read, tmp_path):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import models
 from support.models import KEY
 
 import tftrt_ops

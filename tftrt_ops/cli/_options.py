@@ -27,8 +27,16 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         "--inputs",
         nargs="+",
         action="extend",
-        metavar="FILE",
-        help="samples, as .npz, .npy or TensorFlow Serving JSON; give the smallest and the largest",
+        metavar="PATH",
+        help="samples, from the smallest to the largest: .npz, .npy, JSON requests, warm-up "
+        "records, images, or folders of those",
+    )
+    parser.add_argument(
+        "--pixel-range",
+        nargs=2,
+        type=float,
+        metavar=("BLACK", "WHITE"),
+        help="the values that the model expects in an image (default: 0 1, or 0 255 for integers)",
     )
 
 
@@ -88,6 +96,6 @@ def start(args: argparse.Namespace, progress: Progress) -> None:
 
 
 def read_inputs(args: argparse.Namespace) -> list[Any] | None:
-    from tftrt_ops.input_files import read_sample
+    from tftrt_ops.input_files import read_samples
 
-    return [read_sample(path) for path in args.inputs] if args.inputs else None
+    return read_samples(*args.inputs, pixel_range=args.pixel_range) if args.inputs else None

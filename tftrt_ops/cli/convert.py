@@ -5,6 +5,7 @@ import argparse
 import tftrt_ops
 from tftrt_ops.cli import _options, _shapes
 from tftrt_ops.cli._console import Progress, Result
+from tftrt_ops.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,10 +42,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, progress: Progress) -> Result:
     _options.start(args, progress)
+    from tftrt_ops.input_files import Image
+
+    inputs = _options.read_inputs(args)
+    range_is_assumed = not args.pixel_range and any(isinstance(x, Image) for x in inputs or ())
+    if range_is_assumed and args.precision == "INT8":
+        raise InputError(
+            "INT8 calibrates on the images' values, so say which the model expects, as in "
+            "--pixel-range 0 255."
+        )
     report = tftrt_ops.convert(
         args.model,
         args.output,
-        _options.read_inputs(args),
+        inputs,
         args.precision,
         strict=args.strict,
         require_full=args.require_full,
@@ -58,4 +68,6 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         progress=progress,
         **_options.selection(args),
     )
+    if range_is_assumed:
+        report.notes.append("A float input got pixels from 0 to 1. --pixel-range changes that.")
     return Result(report.to_dict(), f"{report}\n\nWrote {args.output}")

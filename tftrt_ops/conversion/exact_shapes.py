@@ -88,7 +88,9 @@ def _made(key: str, function: Any, shapes: ExactShapes, given: Sequence[Sample])
 
     def candidates() -> Iterator[Sample]:
         filled = [s for s in given if all(x.shape.num_elements() for x in s.values())]
-        for sample in sorted(filled, key=lambda s: -sum(x.shape.num_elements() for x in s.values())):
+        for sample in sorted(
+            filled, key=lambda s: -sum(x.shape.num_elements() for x in s.values())
+        ):
             yield {name: _resized(x, shapes[name]) for name, x in sample.items()}
         if not samples.has_strings(specs):
             yield samples.example(specs, shapes, np.random.default_rng(0))

@@ -1,7 +1,7 @@
 """Fits users' sample inputs to a model's signatures."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +16,14 @@ Specs = Mapping[str, tf.TensorSpec]
 UNNAMED = ""  # The key of an array that came without a name.
 MADE_UP_BATCHES = (1, 32)
 _MAX_SHAPE_VALUES = 8
+
+
+@runtime_checkable
+class Adaptable(Protocol):
+    """A sample whose arrays depend on the signature, such as an image."""
+
+    def for_inputs(self, specs: Specs) -> Mapping[str, Any]:
+        """Raises ValueError if it cannot suit them."""
 
 
 def specs_of(function: Any) -> dict[str, tf.TensorSpec]:
@@ -48,6 +56,8 @@ def _cast(name: str, array: Any, dtype: tf.DType) -> Any:
 
 def fit(sample: Any, specs: Specs) -> Sample:
     """A sample as tensors of the signature's types. A lone array may be unnamed."""
+    if isinstance(sample, Adaptable):
+        sample = sample.for_inputs(specs)
     given = dict(sample) if isinstance(sample, Mapping) else {UNNAMED: sample}
     if list(given) == [UNNAMED] and len(specs) == 1:
         given = dict.fromkeys(specs, given[UNNAMED])
@@ -65,7 +75,7 @@ def fit(sample: Any, specs: Specs) -> Sample:
 
 def assign(inputs: Any, signatures: Mapping[str, Any]) -> dict[str, list[Sample]]:
     """Gives each sample to every signature that it fits. One that fits none is an error."""
-    if isinstance(inputs, Mapping | np.ndarray) or tf.is_tensor(inputs):
+    if isinstance(inputs, Mapping | np.ndarray | Adaptable) or tf.is_tensor(inputs):
         inputs = [inputs]
     if inputs is not None and (isinstance(inputs, str) or not isinstance(inputs, Iterable)):
         raise TypeError(f"inputs must be a list of {{name: array}}, got {type(inputs).__name__}")
