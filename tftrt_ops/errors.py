@@ -21,6 +21,10 @@ class LoadError(RuntimeError):
     """A saved model cannot be served in this process."""
 
 
+class DiskFullError(OSError):
+    """A write found no space. The text says on which disk."""
+
+
 class FallbackError(RuntimeError):
     """In strict mode, a call would have run outside its engines."""
 

@@ -4,14 +4,19 @@ import errno
 import faulthandler
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import time
 import types
 from unittest import mock
 
 import numpy as np
+import PIL.Image
 import pytest
+import tensorflow as tf
 from support import models
 
 import tftrt_ops
@@ -69,7 +74,10 @@ def start(line, **options):
 
 
 def test_a_process_prints_only_json_and_its_progress(tmp_path):
-    (tmp_path / "chatty.py").write_text("import os\nprint('hello')\nos.write(1, b'hello')\n")
+    (tmp_path / "chatty.py").write_text(
+        "import atexit, os\nprint('hello')\nos.write(1, b'hello')\n"
+        "for stream in (1, 2): atexit.register(os.write, stream, b'goodbye')\n"
+    )
     done = start("convert model out --inputs small.npz large.npy --import chatty --json")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
@@ -79,7 +87,26 @@ def test_a_process_prints_only_json_and_its_progress(tmp_path):
     steps = done.stderr.splitlines()
     assert steps[0] == "Loading TensorFlow..."
     assert all(step.endswith("...") for step in steps), done.stderr
-    assert not list((tmp_path / "scratch").glob("tftrt-ops-*"))
+    assert re.match(r"\[0:\d\d:\d\d\] Comparing", steps[-1])
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_range_of_shapes(run):
+    done = run("convert model out --shape x=2x4:9x4")
+    assert done.status == 0, done.err
+    assert "covers float32[2..9, 4]" in done.out
+
+
+def test_a_folder_of_images(run, tmp_path):
+    models.save(tmp_path / "vision", lambda x: {"y": tf.tanh(x * 2) + 1}, x=[None, None, 4, 3])
+    (tmp_path / "photos").mkdir()
+    for height in (3, 5):
+        PIL.Image.new("RGB", (8, height), "red").save(tmp_path / "photos" / f"{height}.jpg")
+    done = run("convert vision out --inputs photos --level 0")
+    assert "covers float32[1, 3..5, 4, 3]" in done.out
+    assert "pixels from 0 to 1" in done.out
+    assert run("verify vision out --inputs photos --pixel-range -1 1").status == 0
+    assert "--pixel-range 0 255" in run("convert vision int8 --inputs photos --precision INT8").err
 
 
 def test_convert_replaces_only_with_force(run, tmp_path):
@@ -118,6 +145,8 @@ def test_a_failed_check_exits_1_with_the_report(run, tmp_path):
         ("convert model out --inputs wrong.npz", "fits no signature"),
         ("convert model out --import absent_module", "--import absent_module"),
         ("convert model out --precision INT8", "needs sample inputs"),
+        ("convert model out --shape x=1x4 --shape x=8x4", "names x twice"),
+        ("convert model out --shape y=1x4:8x4", "it has no input y"),
         ("inspect .", "Did you mean"),
         ("verify converted model", "Give the original first"),
         ("benchmark model --repeats 0", "repeats"),
@@ -133,7 +162,10 @@ def test_bad_input_exits_2_with_a_sentence(run, tmp_path, line, message):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("line", ["", "melt", "convert model", "convert model out --precision FP8"])
+@pytest.mark.parametrize(
+    "line",
+    ["", "melt", "convert model", "convert model out --precision FP8", "convert a b --shape x=1,4"],
+)
 def test_bad_usage_exits_2(run, line):
     done = run(line)
     assert (done.status, done.out) == (2, "")
@@ -144,6 +176,26 @@ def test_bad_usage_exits_2(run, line):
 def test_a_fault_that_is_not_the_inputs_exits_1(run, monkeypatch, error):
     monkeypatch.setattr(manifest, "write", mock.Mock(side_effect=error))
     assert run("convert model out").status == 1
+
+
+FULL = os.strerror(errno.ENOSPC)
+
+
+@pytest.mark.parametrize(
+    ("module", "function", "error", "remedy"),
+    [
+        (manifest, "write", OSError(errno.ENOSPC, FULL), "set TMPDIR"),
+        (manifest, "write", tf.errors.ResourceExhaustedError(None, None, FULL), "set TMPDIR"),
+        (shutil, "move", shutil.Error([("a", "b", FULL)] * 9), "The disk of out is full"),
+    ],
+)
+def test_a_full_disk_is_one_sentence(run, monkeypatch, tmp_path, module, function, error, remedy):
+    monkeypatch.setattr(module, function, mock.Mock(side_effect=error))
+    done = run("convert model out")
+    assert (done.status, done.out) == (1, "")
+    assert re.fullmatch(r"tftrt-ops: The disk of \S+ is full: [^.]+\.", done.err.splitlines()[-1])
+    assert remedy in done.err
+    assert not [*tmp_path.glob("out"), *tmp_path.glob(".tftrt-ops*")]
 
 
 def test_require_full_exits_1_with_the_summary(run):
@@ -222,6 +274,66 @@ def test_a_killed_conversion_leaves_nothing_half_written(tmp_path, number):
     assert [path.name for path in (tmp_path / "outputs").rglob("*")] == ["out", "saved_model.pb"]
     if number == signal.SIGTERM:
         assert not list((tmp_path / "scratch").glob("tftrt-ops-*"))
+
+
+def interrupted(line, step):
+    """Sends Ctrl-C soon after the command shows this step. Gives its status and its later lines."""
+    with subprocess.Popen(
+        [*COMMAND, *line.split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A job may ignore it.
+    ) as process:
+        try:
+            assert any(step in shown for shown in process.stderr)
+            time.sleep(1)
+            process.send_signal(signal.SIGINT)
+            sent, status = time.monotonic(), process.wait(100)
+            print(f"It stopped after {time.monotonic() - sent:.1f} s")
+            return status, process.stderr.read()
+        finally:
+            process.kill()
+
+
+def test_ctrl_c_ends_native_code_that_never_returns(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import ctypes\n"
+        "from tftrt_ops.model import manifest\n"
+        "lock, mutex = ctypes.CDLL(None).pthread_mutex_lock, ctypes.create_string_buffer(64)\n"
+        "manifest.write = lambda *_: [lock(mutex), lock(mutex)]\n"
+    )
+    assert interrupted("convert model out --import stuck", "the converted model") == (130, "")
+    assert not [*(tmp_path / "scratch").iterdir(), *tmp_path.glob("out")]
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+def test_ctrl_c_ends_a_tensorrt_build(tmp_path):
+    def slow_to_build(x):
+        for width in range(3, 40):
+            x = tf.nn.relu(tf.nn.conv2d(x, tf.ones([3, 3, width, width + 1]) / 99, 1, "SAME"))
+        return {"y": x}
+
+    models.save(tmp_path / "deep", slow_to_build, x=[None, 64, 64, 3])
+    assert interrupted("convert deep out --precision FP16", "engine 1 of 1") == (130, "")
+    assert not [*(tmp_path / "scratch").iterdir(), *tmp_path.glob("out")]
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+@pytest.mark.skipif(not HAS_TFTRT, reason="needs TF-TRT")
+def test_tensorrt_is_quiet_where_tensorflow_frees_its_runtime_early():
+    done = start("convert model out --backend tftrt --strict --shape x=1x4:8x4")
+    assert done.returncode == 0, done.stderr
+    assert all(step.endswith("...") for step in done.stderr.splitlines()), done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+def test_the_direct_backend_frees_engines_before_their_runtime():
+    done = start("verify model converted --strict --verbose")
+    assert done.returncode == 0, done.stderr
+    assert "Destroying a" not in done.stderr
 
 
 @pytest.mark.tensorrt

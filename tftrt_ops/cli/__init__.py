@@ -5,16 +5,16 @@ import TensorFlow only inside `run`, once its logging is off the screen.
 """
 
 import argparse
+import contextlib
 import errno
 import importlib
 import json
-import signal
 import sys
 from collections.abc import Sequence
-from types import FrameType
 
 import tftrt_ops
-from tftrt_ops.cli._console import Result, working
+from tftrt_ops.cli import _console, _stopping
+from tftrt_ops.cli._console import Result, Screen
 from tftrt_ops.errors import ConversionError, FallbackError, InputError, LoadError, SetupError
 
 _COMMANDS = (
@@ -29,6 +29,8 @@ _COMMANDS = (
     "doctor",
     "install-tensorrt",
 )
+# The others stop their own subprocesses, or never wait for native code.
+_LONG_IN_NATIVE_CODE = ("convert", "inspect", "verify", "export", "benchmark", "demo")
 _FAILED, _BAD_INPUT = 1, 2
 _HOST_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
@@ -47,40 +49,54 @@ def _parser() -> argparse.ArgumentParser:
         module.configure(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.add_argument("--verbose", action="store_true", help="show TensorFlow's log")
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, command=name)
     return parser
 
 
-def _stop(number: int, frame: FrameType | None) -> None:
-    raise SystemExit(128 + number)  # Unwinding removes whatever is half-written.
-
-
 def _failure(error: Exception, status: int) -> Result:
-    print(f"tftrt-ops: {error}", file=sys.stderr)
     report = getattr(error, "report", None)
     data = {**(report.to_dict() if report else {}), "error": str(error)}
-    return Result(data, str(report or ""), status)
+    return Result(data, str(report or ""), status, str(error))
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, _stop)
+def _run(args: argparse.Namespace, screen: Screen) -> Result:
+    watched = args.command in _LONG_IN_NATIVE_CODE
     try:
-        with working(args.verbose) as progress:
-            result: Result = args.run(args, progress)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        with _stopping.even_in_native_code(screen.clear) if watched else contextlib.nullcontext():
+            result: Result = args.run(args, screen.progress)
+            return result
     except (ConversionError, FallbackError, SetupError) as error:
-        result = _failure(error, _FAILED)
+        return _failure(error, _FAILED)
     except (InputError, LoadError) as error:
-        result = _failure(error, _BAD_INPUT)
+        return _failure(error, _BAD_INPUT)
     except OSError as error:
-        result = _failure(error, _FAILED if error.errno in _HOST_FAULTS else _BAD_INPUT)
+        return _failure(error, _FAILED if error.errno in _HOST_FAULTS else _BAD_INPUT)
     except Exception as error:
         if args.verbose:
             raise
-        result = _failure(RuntimeError(f"{type(error).__name__}: {error} (see --verbose)"), _FAILED)
-    if args.json or result.text:
-        print(json.dumps(result.data, indent=2) if args.json else result.text)
+        return _failure(RuntimeError(f"{type(error).__name__}: {error} (see --verbose)"), _FAILED)
+
+
+def _show(result: Result, as_json: bool) -> int:
+    if result.error:
+        print(f"tftrt-ops: {result.error}", file=sys.stderr)
+    try:
+        if as_json or result.text:
+            print(json.dumps(result.data, indent=2) if as_json else result.text, flush=True)
+    except OSError as error:
+        print(f"tftrt-ops: Cannot print the result: {error.strerror}.", file=sys.stderr)
+        return _FAILED
     return result.status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv` it is the process's command, and has the last word on its streams."""
+    args = _parser().parse_args(argv)
+    _stopping.unwind_on_signals()
+    try:
+        with _console.working(args.verbose) as screen:
+            result = _run(args, screen)
+        return _show(result, args.json)
+    finally:
+        if argv is None and not args.verbose:
+            _console.mute()

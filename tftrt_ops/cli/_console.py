@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import datetime
 import faulthandler
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
@@ -20,6 +22,13 @@ class Result:
     data: Any  # For --json.
     text: str
     status: int = 0
+    error: str = ""
+
+
+@dataclasses.dataclass
+class Screen:
+    progress: Progress
+    clear: Callable[[], None] = lambda: None  # Any thread may call it.
 
 
 @contextlib.contextmanager
@@ -36,10 +45,20 @@ def _redirected(descriptor: int, to: int) -> Iterator[None]:
         os.close(saved)
 
 
+def _lines(screen: TextIO) -> Progress:
+    start = time.monotonic()
+
+    def progress(step: str) -> None:
+        elapsed = datetime.timedelta(seconds=int(time.monotonic() - start))
+        print(f"[{elapsed}] {step}..." if elapsed else f"{step}...", file=screen, flush=True)
+
+    return progress
+
+
 @contextlib.contextmanager
-def _progress(screen: TextIO, animated: bool) -> Iterator[Progress]:
+def _progress(screen: TextIO, animated: bool) -> Iterator[Screen]:
     if not animated:
-        yield lambda step: print(f"{step}...", file=screen, flush=True)
+        yield Screen(_lines(screen))
         return
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     with Spinner(
@@ -50,11 +69,11 @@ def _progress(screen: TextIO, animated: bool) -> Iterator[Progress]:
         redirect_stderr=False,
     ) as spinner:
         task = spinner.add_task("Starting")
-        yield lambda step: spinner.update(task, description=step)
+        yield Screen(lambda step: spinner.update(task, description=step), spinner.stop)
 
 
 @contextlib.contextmanager
-def working(verbose: bool) -> Iterator[Progress]:
+def working(verbose: bool) -> Iterator[Screen]:
     if not verbose:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "1"  # Reports quote TF-TRT's warnings.
     with contextlib.ExitStack() as stack:
@@ -65,3 +84,10 @@ def working(verbose: bool) -> Iterator[Progress]:
         faulthandler.enable(screen)
         stack.callback(faulthandler.disable)
         yield stack.enter_context(_progress(screen, screen.isatty() and not verbose))
+
+
+def mute() -> None:
+    """For the rest of the process: the libraries also log while they shut down."""
+    with open(os.devnull, "w") as nowhere:
+        for descriptor in (1, 2):
+            os.dup2(nowhere.fileno(), descriptor)

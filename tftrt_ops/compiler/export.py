@@ -1,6 +1,5 @@
 """Writes a whole signature as an ONNX file."""
 
-import tempfile
 from pathlib import Path
 
 import onnx
@@ -29,15 +28,6 @@ def _lowered(model: stored.StoredModel, signature: str | None, plugins: bool) ->
     return lower_whole(read.flat, read.inputs, outputs, Settings(), plugins)
 
 
-def _check_output(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(
-            f"{path} is a folder. Name the file to write, such as {path / 'model.onnx'}."
-        )
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: {path.parent} is not a folder.")
-
-
 def export_onnx(
     model_dir: files.PathLike,
     path: files.PathLike,
@@ -50,12 +40,8 @@ def export_onnx(
     ConversionError names it and `path` stays as it was.
     """
     target = Path(path)
-    _check_output(target)
+    files.check_output_file(target, "model.onnx")
     model = _lowered(plain.without_tftrt(stored.read(model_dir)), signature, plugins)
     if sum(tensor.ByteSize() for tensor in model.graph.initializer) > _LARGEST_FILE:
         raise InputError(f"The weights of {model_dir} pass the 2 GB that an ONNX file can hold.")
-    target = target.resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".tftrt-ops-") as nearby:
-        staged = Path(nearby, target.name)
-        staged.write_bytes(model.SerializeToString())
-        staged.replace(target)
+    files.replace(target, model.SerializeToString())

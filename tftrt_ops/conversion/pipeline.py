@@ -93,6 +93,7 @@ def convert(
             report = reports.of_outcome(outcome, settings, given, [*notes, *chosen.notes])
             if settings.require_full:
                 checking.require_full(report)
+            progress("Loading the converted model")
             report, model = _reload(staged, report, source.tags)
             report = specialized_checks.checked(
                 report, original, model, given, settings.strict, progress

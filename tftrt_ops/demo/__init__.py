@@ -144,7 +144,8 @@ def run_demo(precision: str, keep: files.PathLike | None, progress: Progress) ->
         if keep is not None:
             for sample in inputs:
                 np.savez(work / f"batch{len(sample['pixels'])}.npz", **sample)
-            shutil.copytree(work, keep)
+            with files.writing(keep):
+                shutil.copytree(work, keep)
     report, by_tftrt = reports[benchmark.OURS], reports.get(_THROUGH_TFTRT)
     return Outcome(
         len(labels),

@@ -1,16 +1,19 @@
-"""Finds SavedModels."""
+"""Finds SavedModels, and makes room for what is written."""
 
 import contextlib
+import errno
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from tftrt_ops.errors import InputError
+from tftrt_ops.errors import DiskFullError, InputError
 
 PathLike = str | os.PathLike[str]
 
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
+WRITING = threading.RLock()  # Held while an output is half-written, so the process must not end.
 
 
 def is_model(folder: Path) -> bool:
@@ -41,6 +44,52 @@ def find_model(path: PathLike) -> Path:
 
 
 @contextlib.contextmanager
+def _on_the_disk_of(place: PathLike, otherwise: str) -> Iterator[None]:
+    """TensorFlow and shutil raise errors of their own, which keep only the system's text."""
+    try:
+        yield
+    except DiskFullError:
+        raise
+    except Exception as error:
+        for code in (errno.ENOSPC, errno.EDQUOT):
+            if os.strerror(code) in str(error):
+                full = DiskFullError(
+                    f"The disk of {place} is full: free some space, or {otherwise}."
+                )
+                full.errno = code
+                raise full from error
+        raise
+
+
+@contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="tftrt-ops-") as folder:
+    with (
+        _on_the_disk_of(tempfile.gettempdir(), "set TMPDIR to a folder on another"),
+        tempfile.TemporaryDirectory(prefix="tftrt-ops-") as folder,
+    ):
         yield Path(folder)
+
+
+@contextlib.contextmanager
+def writing(output: PathLike) -> Iterator[None]:
+    with WRITING, _on_the_disk_of(output, "write to another"):
+        yield
+
+
+def check_output_file(path: Path, example: str) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the file to write, such as {path / example}.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: {path.parent} is not a folder.")
+
+
+def replace(path: Path, data: bytes) -> None:
+    """The file is whole, or as it was."""
+    target = path.resolve()
+    with (
+        writing(path),
+        tempfile.TemporaryDirectory(dir=target.parent, prefix=".tftrt-ops-") as near,
+    ):
+        staged = Path(near, target.name)
+        staged.write_bytes(data)
+        staged.replace(target)

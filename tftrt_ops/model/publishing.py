@@ -93,7 +93,11 @@ def _refill(finished: Path, target: Path, overwrite: bool) -> None:
 
 def publish(finished: Path, output: Path, overwrite: bool) -> None:
     """A reader of `output` finds the old model, the new one or no graph file, and never a mix."""
-    target = output.resolve()
+    with files.writing(output):
+        _publish(finished, output.resolve(), overwrite)
+
+
+def _publish(finished: Path, target: Path, overwrite: bool) -> None:
     _require_replaceable(target, overwrite)
     if target.exists():
         stays = os.path.ismount(target) or not os.access(target.parent, os.W_OK)
