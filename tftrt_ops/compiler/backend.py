@@ -61,7 +61,7 @@ def _distinct(job: Job) -> list[list[SignatureGraph]]:
 
 @_explained()
 def preview(job: Job) -> Outcome:
-    reports = {}
+    reports, wirings = {}, {}
     for same in _distinct(job):
         job.progress(f"Converting {same[0].key}")
         flat = same[0].flat
@@ -69,7 +69,11 @@ def preview(job: Job) -> Outcome:
         prefix = engine_files.fresh_prefix()
         engines = [reporting.of_site(f"{prefix}_{i}", site) for i, site in enumerate(root.sites())]
         reports.update({signature.key: reporting.of_signature(root, engines) for signature in same})
-    return Outcome(reports)
+        for signature in same if engines else ():
+            wirings[signature.key] = functools.partial(
+                reporting.wiring_of, signature, root, engines, job.settings
+            )
+    return Outcome(reports, wirings=wirings)
 
 
 def _make_engines(

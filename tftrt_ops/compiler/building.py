@@ -140,10 +140,8 @@ class Builder:
         engines, seen = [], observe.calls(self._job, self._signature, root, sites)
         for number, (site, calls) in enumerate(zip(sites, seen, strict=True)):
             recipe = recipe_of(f"{self._prefix}_{number}", site.group, calls, self._job.settings)
-            self._job.progress(
-                f"Building engine {number + 1} of {len(sites)} of {self._signature.key}, "
-                f"{recipe.name}"
-            )
+            if calls:
+                self._job.progress(f"Building {recipe.name}, engine {number + 1} of {len(sites)}")
             built = self._built(site, recipe, calls) if calls else None
             engines.append(Made(site, recipe, built, calls))
         return engines

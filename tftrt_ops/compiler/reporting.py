@@ -1,17 +1,20 @@
 """Describes engines for the report: planned ones, made ones and stored ones."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from tftrt_ops.compiler import splice
 from tftrt_ops.compiler.analysis import functions
-from tftrt_ops.compiler.building import Made
+from tftrt_ops.compiler.building import Made, Result, recipe_of
 from tftrt_ops.compiler.engines import engine_files
 from tftrt_ops.compiler.engines.recipe import Built, Recipe
 from tftrt_ops.compiler.loading import engine_nodes
 from tftrt_ops.compiler.planning.prepare import is_work
 from tftrt_ops.compiler.regions import Region, Site
-from tftrt_ops.model.graphs import NodeDef
+from tftrt_ops.compiler.saved.read import SignatureGraph
+from tftrt_ops.model.graphs import GraphDef, NodeDef, Wiring
 from tftrt_ops.model.report import Engine, Node, SignatureReport
+from tftrt_ops.model.settings import Settings
 from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.ops import registry
 
@@ -49,6 +52,21 @@ def of_signature(root: Region, engines: list[Engine]) -> SignatureReport:
 
     add(root, bool(engines))  # What has no engine stays as it was.
     return report
+
+
+def wiring_of(
+    signature: SignatureGraph, root: Region, engines: Sequence[Engine], settings: Settings
+) -> Wiring:
+    """Of planned engines."""
+    made = [
+        Made(site, recipe_of(engine.name, site.group, (), settings))
+        for site, engine in zip(root.sites(), engines, strict=True)
+    ]
+    change = splice.with_engines(Result(root, made, []), [signature], settings)
+    graph = GraphDef(node=change.body.nodes, library=root.plan.flat.graph.library)
+    graph.library.function.extend(change.functions)
+    outputs = {name: change.body.results[index] for name, index in signature.outputs.items()}
+    return Wiring(graph, signature.inputs, outputs)
 
 
 def _with_recipe(engine: Engine, recipe: Recipe, built: Built | None, saved: bool) -> Engine:

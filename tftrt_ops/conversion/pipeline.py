@@ -5,7 +5,15 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tftrt_ops.conversion import checking, choice, originals, reports, specialized_checks
+from tftrt_ops.conversion import (
+    checking,
+    choice,
+    drawing,
+    originals,
+    overview,
+    reports,
+    specialized_checks,
+)
 from tftrt_ops.conversion.originals import Original
 from tftrt_ops.errors import ConversionError, InputError, LoadError
 from tftrt_ops.model import files, manifest, publishing, stored
@@ -108,27 +116,39 @@ def convert(
     return report
 
 
+def _preview(
+    model: stored.StoredModel, settings: Settings, notes: list[str], progress: Progress
+) -> tuple[Report, Outcome]:
+    progress("Loading the model")
+    original = Original(model)
+    wanted: dict[str, list[Sample]] = {key: [] for key in original.to_convert(settings)}
+    outcome = backends.get(settings.backend).preview(original.job(wanted, settings, progress))
+    note = "This model is not converted. The report shows what converting would do."
+    return reports.of_outcome(outcome, settings, wanted, [*notes, note]), outcome
+
+
 def inspect(
     saved_model_dir: files.PathLike,
     precision: str = "FP32",
     *,
+    graph: files.PathLike | None = None,
     progress: Progress = silent,
     **options: Any,
 ) -> Report:
     """A converted model's report, or for any other model what `convert` would do with the same
-    `options`. Runs nothing."""
+    `options`. Runs nothing. `graph` names an SVG file in which to draw it."""
     settings, notes = choice.choose_backend(Settings.from_keywords(precision=precision, **options))
     model = stored.read(saved_model_dir, settings.tags)
+    if graph is not None:
+        drawing.check_output(Path(graph))
     if model.backend or model.manifest:
-        return reports.with_saved_engines(reports.of_stored(model), model)
-
-    backend = backends.get(settings.backend)
-    progress("Loading the model")
-    original = Original(model)
-    wanted: dict[str, list[Sample]] = {key: [] for key in original.to_convert(settings)}
-    outcome = backend.preview(original.job(wanted, settings, progress))
-    notes.append("This model is not converted. The report shows what converting would do.")
-    return reports.of_outcome(outcome, settings, wanted, notes)
+        report, outcome = reports.with_saved_engines(reports.of_stored(model), model), Outcome({})
+    else:
+        report, outcome = _preview(model, settings, notes, progress)
+    if graph is not None:
+        progress("Drawing")
+        files.replace(Path(graph), drawing.svg(overview.of_model(model, report, outcome.wirings)))
+    return report
 
 
 def verify(

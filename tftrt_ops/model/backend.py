@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from tftrt_ops.model.graphs import Wiring
 from tftrt_ops.model.report import Engine, SignatureReport
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.model.settings import Settings
@@ -42,6 +43,8 @@ class Outcome:
     # Given the signatures that missed their tolerance, it replaces their engines in the folder by
     # more exact ones. It gives None if it has nothing left to try.
     more_exact: Callable[[Collection[str]], "Outcome | None"] = lambda missed: None
+    # From a preview: gives the graph that each signature would have, if it would change.
+    wirings: Mapping[str, Callable[[], Wiring]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Reads GraphDefs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import tensorflow as tf
@@ -10,6 +11,15 @@ NodeDef: TypeAlias = tf.compat.v1.NodeDef
 T = TypeVar("T")
 
 ENGINE_OPS = {"TRTEngineOp": "tftrt", "TftrtEngine": "direct"}  # And their backends.
+
+
+@dataclasses.dataclass(frozen=True)
+class Wiring:
+    """A signature's graph, with a node for each engine and with its calls inlined."""
+
+    graph: GraphDef
+    inputs: Mapping[str, str]  # The tensor for each name.
+    outputs: Mapping[str, str]
 
 
 def node_of(edge: str) -> str:

@@ -16,6 +16,10 @@ class Node:
     op: str
     reason: str = ""  # Why it stays outside the engines.
 
+    @property
+    def general_reason(self) -> str:
+        return _TENSOR_NAME.sub("a tensor", self.reason)
+
 
 @dataclasses.dataclass
 class Range:
@@ -74,7 +78,7 @@ class Outside:
 
     def __str__(self) -> str:
         ops = (op if n == 1 else f"{op} x{n}" for op, n in self.ops.items())
-        return f"{_count(self.nodes, 'node')} ({_some(list(ops))}): {self.reason}"
+        return f"{count(self.nodes, 'node')} ({_some(list(ops))}): {self.reason}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Summary:
             )
         by_reason = collections.defaultdict(collections.Counter[str])
         for node in (node for nodes in outside.values() for node in nodes):
-            by_reason[_TENSOR_NAME.sub("a tensor", node.reason)][node.op] += 1
+            by_reason[node.general_reason][node.op] += 1
         groups = [
             Outside(why, ops.total(), dict(ops.most_common())) for why, ops in by_reason.items()
         ]
@@ -111,7 +115,7 @@ class Summary:
 
     def __str__(self) -> str:
         percent = 100 * self.in_engines // max(self.nodes, 1)  # Down, so that 100 means all.
-        first = f"In engines: {self.in_engines} of {_count(self.nodes, 'node')}, {percent}%"
+        first = f"In engines: {self.in_engines} of {count(self.nodes, 'node')}, {percent}%"
         return "\n".join([first, *(f"  outside, {group}" for group in self.outside)])
 
 
@@ -207,7 +211,7 @@ class Report:
 
     def __str__(self) -> str:
         where = f"{self.gpu}, TensorRT {self.tensorrt}" if self.gpu else "no GPU"
-        lines = [f"{_count(len(self.engines), 'engine')}, {self.precision}, {where}"]
+        lines = [f"{count(len(self.engines), 'engine')}, {self.precision}, {where}"]
         lines.append(str(self.summary))
         for key, signature in self.signatures.items():
             lines += ["", f"Signature {key}", *(f"  {line}" for line in _describe(signature))]
@@ -232,7 +236,7 @@ def _finite(value: Any) -> Any:
     return math.nextafter(value, 0) if isinstance(value, float) and math.isinf(value) else value
 
 
-def _count(n: int, noun: str) -> str:
+def count(n: int, noun: str) -> str:
     return f"{n} {noun}" if n == 1 else f"{n} {noun}s"
 
 
@@ -260,7 +264,7 @@ def _describe(signature: SignatureReport) -> Iterator[str]:
     for name, shape in signature.shapes.items():
         yield f"input {name}: {shape}"
     for engine in signature.engines:
-        yield f"{engine.name}: {_count(engine.nodes, 'node')}, {_state(engine)}"
+        yield f"{engine.name}: {count(engine.nodes, 'node')}, {_state(engine)}"
         if engine.shapes:
             yield f"  covers {', '.join(map(str, engine.shapes))}"
         elif signature.samples:
@@ -279,5 +283,5 @@ def _describe(signature: SignatureReport) -> Iterator[str]:
     if signature.assertions:
         yield f"assertions dropped: {_names(signature.assertions)}"
     if signature.max_difference is not None:
-        over = _count(signature.samples, "sample")
+        over = count(signature.samples, "sample")
         yield f"largest difference from the original: {signature.max_difference:.3g}, over {over}"

@@ -1,6 +1,7 @@
 """The TF-TRT backend, as `model.backend.Backend` describes one."""
 
 import dataclasses
+import functools
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -119,6 +120,16 @@ def _preview(job: Job, key: str) -> _Converted:
         return _left_alone(job, key, error)
 
 
+def _wiring(function: Any) -> graphs.Wiring:
+    graph = function.graph
+    outputs = {
+        name: tf.nest.flatten(output, expand_composites=True)[0].name
+        for name, output in graph.structured_outputs.items()
+    }
+    inputs = {tensor.op.name: tensor.name for tensor in graph.inputs}
+    return graphs.Wiring(graph.as_graph_def(), inputs, outputs)
+
+
 def _outcome(signatures: Mapping[str, _Converted], settings: Settings) -> Outcome:
     notes = [note for done in signatures.values() for note in done.notes]
     if settings.optimization_level is not None:
@@ -144,7 +155,13 @@ def _save(
 
 
 def preview(job: Job) -> Outcome:
-    return _outcome({key: _preview(job, key) for key in job.samples}, job.settings)
+    signatures = {key: _preview(job, key) for key in job.samples}
+    wirings = {
+        key: functools.partial(_wiring, done.converter.function)
+        for key, done in signatures.items()
+        if done.converter
+    }
+    return dataclasses.replace(_outcome(signatures, job.settings), wirings=wirings)
 
 
 def write(job: Job, folder: Path) -> Outcome:
