@@ -26,7 +26,7 @@ def _declared(function: Any, given: Sequence[Sample]) -> Declared:
 def _misfit(shapes: ExactShapes, declared: Declared) -> str | None:
     for name, shape in shapes.items():
         if name not in declared:
-            return f"it has no input {name}, only {', '.join(declared)}"
+            return f"it has no input {name}, only {', '.join(sorted(declared))}"
         if not declared[name].is_compatible_with(shape):
             return f"its input {name} has the shape {declared[name]}"
     return None

@@ -153,7 +153,7 @@ def make_up(function: Any, built_for: Mapping[str, Range]) -> list[Sample]:
 def how_to_cover(specs: Specs) -> str:
     """Names the free axes of these inputs, and the flags that give their sizes."""
     axes, flags = [], []
-    for name, spec in specs.items():
+    for name, spec in sorted(specs.items()):
         sizes = [None] if spec.shape.rank is None else spec.shape.as_list()
         if free := [str(axis) for axis, size in enumerate(sizes) if size is None]:
             which = f"axis {free[0]}" if len(free) == 1 else f"axes {', '.join(free)}"
