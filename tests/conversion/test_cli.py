@@ -186,14 +186,14 @@ FULL = os.strerror(errno.ENOSPC)
     [
         (manifest, "write", OSError(errno.ENOSPC, FULL), "set TMPDIR"),
         (manifest, "write", tf.errors.ResourceExhaustedError(None, None, FULL), "set TMPDIR"),
-        (shutil, "move", shutil.Error([("a", "b", FULL)] * 9), "The disk of out is full"),
+        (shutil, "move", shutil.Error([("a", "b", FULL)] * 9), "for out: "),
     ],
 )
 def test_a_full_disk_is_one_sentence(run, monkeypatch, tmp_path, module, function, error, remedy):
     monkeypatch.setattr(module, function, mock.Mock(side_effect=error))
     done = run("convert model out")
     assert (done.status, done.out) == (1, "")
-    assert re.fullmatch(r"tftrt-ops: The disk of \S+ is full: [^.]+\.", done.err.splitlines()[-1])
+    assert re.fullmatch(rf"tftrt-ops: {FULL} for \S+: [^.]+\.", done.err.splitlines()[-1])
     assert remedy in done.err
     assert not [*tmp_path.glob("out"), *tmp_path.glob(".tftrt-ops*")]
 

@@ -79,7 +79,8 @@ class Image:
         image = _decoded(self.data).convert(_MODES[axes.get("C", 1) or 3])
         image = image.resize((axes["W"] or image.width, axes["H"] or image.height))
         batch = np.repeat(np.atleast_3d(image)[None], axes.get("N") or 1, axis=0)
-        return np.einsum(f"NHWC->{''.join(axes)}", batch)  # An axis that it drops has one item.
+        # An axis that this drops has one item.
+        return np.asarray(np.einsum(f"NHWC->{''.join(axes)}", batch))
 
 
 def read(data: bytes, pixel_range: Sequence[float] | None) -> Image | None:

@@ -52,10 +52,8 @@ def _on_the_disk_of(place: PathLike, otherwise: str) -> Iterator[None]:
         raise
     except Exception as error:
         for code in (errno.ENOSPC, errno.EDQUOT):
-            if os.strerror(code) in str(error):
-                full = DiskFullError(
-                    f"The disk of {place} is full: free some space, or {otherwise}."
-                )
+            if (cause := os.strerror(code)) in str(error):
+                full = DiskFullError(f"{cause} for {place}: free some space, or {otherwise}.")
                 full.errno = code
                 raise full from error
         raise
@@ -64,7 +62,7 @@ def _on_the_disk_of(place: PathLike, otherwise: str) -> Iterator[None]:
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
     with (
-        _on_the_disk_of(tempfile.gettempdir(), "set TMPDIR to a folder on another"),
+        _on_the_disk_of(tempfile.gettempdir(), "set TMPDIR to a folder on another disk"),
         tempfile.TemporaryDirectory(prefix="tftrt-ops-") as folder,
     ):
         yield Path(folder)
@@ -72,7 +70,7 @@ def scratch() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing(output: PathLike) -> Iterator[None]:
-    with WRITING, _on_the_disk_of(output, "write to another"):
+    with WRITING, _on_the_disk_of(output, "write to another disk"):
         yield
 
 

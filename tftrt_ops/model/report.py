@@ -99,7 +99,7 @@ class Summary:
             outside[repr(([e.name for e in signature.engines], signature.outside))] = (
                 signature.outside
             )
-        by_reason = collections.defaultdict(collections.Counter[str])
+        by_reason = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
         for node in (node for nodes in outside.values() for node in nodes):
             by_reason[node.general_reason][node.op] += 1
         groups = [
