@@ -46,7 +46,7 @@ def pytorch(work: Workload, inputs: Sequence[torch.Tensor]) -> Any:
     if work.op == "TftrtIncrement":
         return x + attrs["inc"]
     if work.op == "TftrtScatterElements":
-        how, args = attrs["reduction"], (attrs["axis"], inputs[1], inputs[2])
+        how, args = attrs["reduction"], (attrs["axis"], inputs[1].expand_as(inputs[2]), inputs[2])
         if how in ("none", "add"):
             return x.scatter(*args) if how == "none" else x.scatter_add(*args)
         return x.scatter_reduce(*args, {"max": "amax", "mul": "prod", "mean": "mean"}[how])

@@ -116,6 +116,7 @@ def all_workloads() -> Iterator[Workload]:
     for pattern in ("one index a row", "random", "one index a row, into 16 rows"):
         yield from (scatter(how, pattern, baseline=True) for how in ("add", "max"))
     for how in ("add", "max"):
+        yield scatter(how, "broadcast")
         yield scatter(how, "random, into 16 rows")
         yield scatter(how, "random", dtype="float16")
         yield scatter(how, "random", (16384, 1024), 4096, axis=1)
@@ -139,6 +140,9 @@ def all_workloads() -> Iterator[Workload]:
         yield pool("avg", "to 1x1", layout=layout)
         yield pool("max", "3x3/2", (1, 8, 16, 16), layout)
     yield pool("max", "3x3/2", (320, 64, 112, 112))
+    for shape in ((1, 2048, 7, 7), (32, 2048, 7, 7), (256, 512, 7, 7), (256, 2048, 7, 7)):
+        yield pool("avg", "to 1x1", shape, "NHWC", "float16")
+    yield pool("avg", "to 1x1", (64, 1024, 14, 14), "NHWC", "float16")
 
     window = ((100, 900, 1), (3, 1000, 1))
     yield sliced((64, 1024, 1024), *window, baseline=True)

@@ -112,6 +112,8 @@ def pool2d(rng):
             ([3, 70, 7, 7], {"global_pooling": True}),
             ([2, 9, 31, 33], {"global_pooling": True}),
             ([1, 70, 70, 16], {"global_pooling": True, "data_format": "NHWC"}),
+            ([5, 7, 7, 260], {"global_pooling": True, "data_format": "NHWC"}),
+            ([3, 47, 49, 5], {"global_pooling": True, "data_format": "NHWC"}),
             ([4, 32, 56, 56], {"ksize": [3], "strides": [2], "paddings": [1]}),
         ],
     ):

@@ -23,9 +23,8 @@ struct Accumulator {
   }
 
   // Adds `count` packs that lie `pitch` elements apart, with several loads in flight.
-  template <class T, class Count, class Offset>
+  template <int kInFlight = 4, class T, class Count, class Offset>
   __device__ __forceinline__ void AddRun(const T* from, Count count, Offset pitch) {
-    constexpr int kInFlight = 4;
     for (; count > 0; count -= kInFlight, from += kInFlight * pitch) {
       Pack<T, N> packs[kInFlight];
 #pragma unroll
@@ -111,6 +110,39 @@ __global__ void WholeImageKernel(Geometry32 g, const T* __restrict__ x, T* __res
   }
 }
 
+constexpr int kPixelsInFlight = 8;
+
+// Many channels and one window over all pixels. A column of the block takes N channels of one
+// image, and its rows share out the pixels. Then each thread finishes a single channel.
+template <class Pooling, class T, int N>
+__global__ __launch_bounds__(1024) void WholePixelsKernel(const T* __restrict__ x,
+                                                          T* __restrict__ y, uint32_t items,
+                                                          Divider<uint32_t> pixel_packs, int area,
+                                                          typename Pooling::Acc divisor) {
+  using Acc = typename Pooling::Acc;
+  extern __shared__ uint4 shared[];
+  Acc* partial = reinterpret_cast<Acc*>(shared);
+  const uint32_t thread = threadIdx.y * blockDim.x + threadIdx.x, width = blockDim.x * N;
+  const uint32_t channels = pixel_packs.divisor * N;
+
+  Accumulator<Pooling, N> acc;
+  if (uint32_t image = GlobalThread<uint32_t>(); image < items && threadIdx.y < area) {
+    const uint32_t channel = Peel(image, pixel_packs) * N;
+    const int count = ((area - 1 - threadIdx.y) >> (__ffs(blockDim.y) - 1)) + 1;
+    acc.template AddRun<kPixelsInFlight>(x + ((image * area + threadIdx.y) * channels + channel),
+                                         count, size_t{blockDim.y} * channels);
+  }
+  StorePack(partial + thread * N, acc.values);
+  __syncthreads();
+
+  const uint32_t first = blockIdx.x * width, end = min(width, items * N - first);
+  for (uint32_t c = thread; c < end; c += blockDim.x * blockDim.y) {
+    Accumulator<Pooling, 1> total;
+    total.template AddRun<kPixelsInFlight>(partial + c, int(blockDim.y), width);
+    y[first + c] = Pooling::Finish(total.values[0], divisor);
+  }
+}
+
 // Any geometry. A thread takes N channels of one output pixel. Where there are few pixels, the
 // rows of the block share out the rows of each window.
 template <class Pooling, class T, int N, class Offset>
@@ -182,6 +214,20 @@ struct Launcher {
                   WholeImageKernel<Pooling, T, N>, g, x, y);
   }
 
+  template <int N>
+  Status WholePixels(const Geometry32& g) const {
+    const int64_t items = g.images * (g.channels / N), area = g.rows.in * g.columns.in;
+    unsigned parts = 1;
+    while (parts * kPixelsInFlight < area && parts < 256 && 2 * items * parts < threads_to_fill) {
+      parts *= 2;
+    }
+    const dim3 block(std::max(4u, kBlock / parts), parts);
+    return Launch(gpu, {DivUp(items, block.x), block, block.x * parts * N * sizeof(Acc)},
+                  WholePixelsKernel<Pooling, T, N>, x, y, uint32_t(items),
+                  Divider<uint32_t>(g.channels / N), int(area),
+                  Acc(g.rows[0].divisor) * Acc(g.columns[0].divisor));
+  }
+
   template <int N, class Offset>
   Status Pixels(const PoolGeometry<Offset>& g) const {
     const int64_t items = g.images * g.rows.out.divisor * g.columns.out.divisor * (g.channels / N);
@@ -197,11 +243,14 @@ struct Launcher {
   }
 
   Status Choose(const Geometry32& g) const {
+    auto spans = [](const auto& axis) { return axis.out.divisor == 1 && axis[0].end == axis.in; };
+    const bool whole = spans(g.rows) && spans(g.columns);
     if (g.channels > 1) {
-      return g.channels % kN == 0 && Aligned(x) && Aligned(y) ? Pixels<kN>(g) : Pixels<1>(g);
+      const bool packed = g.channels % kN == 0 && Aligned(x);
+      if (whole) return packed ? WholePixels<kN>(g) : WholePixels<1>(g);
+      return packed && Aligned(y) ? Pixels<kN>(g) : Pixels<1>(g);
     }
-    auto whole = [](const auto& axis) { return axis.out.divisor == 1 && axis[0].end == axis.in; };
-    if (whole(g.rows) && whole(g.columns)) {
+    if (whole) {
       return g.rows.in * g.columns.in % kN == 0 && Aligned(x) ? WholeImage<kN>(g)
                                                               : WholeImage<1>(g);
     }
