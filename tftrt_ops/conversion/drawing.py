@@ -14,7 +14,7 @@ from tftrt_ops.model import files
 from tftrt_ops.model.report import Engine, Node, count
 
 _COLUMNS, _NODES_SHOWN = 64, 6
-_FONT = {"fontname": "Helvetica", "fontsize": 11}
+_FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": 11}
 _ENGINE, _OUTSIDE, _UNEXPLAINED = "#d5ecc2", "#ffe3c2", "#eeeeee"
 
 
@@ -51,7 +51,7 @@ def _looks(content: Port | Engine | Stretch) -> dict[str, str]:
     if isinstance(content, Engine):
         covered = f"covers {', '.join(map(str, content.shapes))}" if content.shapes else ""
         lines = textwrap.wrap(covered, _COLUMNS, max_lines=3)
-        lines += [f"plugin {line}" for line in _listed(content.plugins)]
+        lines += ["Plugins:", *_listed(content.plugins)] if content.plugins else []
         title = f"TensorRT, {count(content.nodes, 'node')}"
         return {"label": _label(title, content.name, *lines), "fillcolor": _ENGINE}
     title = f"TensorFlow, {count(len(content.nodes), 'node')}"
@@ -73,7 +73,7 @@ def _add(whole: Any, parent: Any, name: str, title: str, boxes: Sequence[Box]) -
         for role, body in box.content.bodies.items() if isinstance(box.content, Stretch) else ():
             inner = f"{here}_{role}"
             _add(whole, frame, inner, role, body)
-            whole.add_edge(here, f"{inner}_0", lhead=f"cluster_{inner}", style="dashed")
+            whole.add_edge(here, f"{inner}_0", lhead=f"cluster_{inner}", style="dashed", minlen=2)
 
 
 def svg(signatures: Mapping[str, Sequence[Box]]) -> bytes:

@@ -100,7 +100,7 @@ def _made(key: str, function: Any, shapes: ExactShapes, given: Sequence[Sample])
             function(**made)
             return made
         except tf.errors.OpError as error:
-            cause = compare.cause_of(error).strip()
+            cause = compare.cause_of(error).partition("[[")[0].strip()
     raise InputError(
         f"The original {key} rejects the inputs that were made for the shapes {shapes} ({cause}). "
         "Check the shapes, and give a sample that has them."

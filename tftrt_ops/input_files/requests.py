@@ -103,7 +103,7 @@ def _kserve(tensors: list[Any]) -> KServeArrays:
 def _shaped(data: NDArray[Any], shape: Any) -> NDArray[Any]:
     """The data is flat, or nested as its shape says."""
     if not isinstance(shape, list) or not all(type(n) is int and 0 <= n < 2**63 for n in shape):
-        raise ValueError("the shape must be a list of whole sizes, with no -1")
+        raise ValueError(f"the shape must be a list of integers, with no -1, got {shape!r:.60}")
     if len(shape) > MAX_RANK:
         raise ValueError(TOO_DEEP)
     if list(data.shape) not in (shape, [math.prod(shape)]):
