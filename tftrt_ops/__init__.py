@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         unique,
     )
     from tftrt_ops.ops.calling import load_ops, trim
+    from tftrt_ops.ops.cuda.definition import cuda_op
     from tftrt_ops.ops.mappings import register_plugin, unregister_plugin
     from tftrt_ops.runtime.evidence import recordings
     from tftrt_ops.runtime.loading import load
@@ -53,6 +54,7 @@ __all__ = [
     "TrtGraphConverterV2",
     "build_info",
     "convert",
+    "cuda_op",
     "dynamic_strided_slice",
     "export_onnx",
     "increment",
@@ -78,6 +80,7 @@ _HOMES = {
     "library_path": "native.op_library",
     "load_ops": "ops.calling",
     "trim": "ops.calling",
+    "cuda_op": "ops.cuda.definition",
     "TrtGraphConverterV2": "conversion.converter",
     "recordings": "runtime.evidence",
     "register_plugin": "ops.mappings",

@@ -22,7 +22,8 @@ class Kernel:
         deterministic: bool = False,
     ) -> None:
         values = dict(attrs)
-        for port, (dtype, _) in zip(interface.ops()[op]["inputs"], inputs, strict=True):
+        schema = interface.ops()[op]
+        for port, (dtype, _) in zip(schema["inputs"], inputs, strict=not schema["open"]):
             values[port["type_var"]] = dtype
         values["_shapes"] = [n for _, shape in inputs for n in (len(shape), *shape)]
         values["_deterministic"] = deterministic

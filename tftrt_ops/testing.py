@@ -14,6 +14,7 @@ from tftrt_ops.errors import FallbackError, SetupError
 from tftrt_ops.model import compare, files, graphs
 from tftrt_ops.native import host
 from tftrt_ops.ops import registry
+from tftrt_ops.ops.cuda import guards, plan
 from tftrt_ops.runtime import backends, evidence, loading
 
 Tensors = dict[str, tf.Tensor]
@@ -77,6 +78,9 @@ class _Check:
             self.result.skipped["gpu"] = f"{missing} has no GPU kernel"
         else:
             with tf.device("GPU"):
+                if plan.OP in self._ops:
+                    with guards.around_eager_calls():
+                        self._compare("gpu", self._call(**self._inputs))
                 self._compare("gpu", self._call(**self._inputs))
 
     def in_engines(self, work: Path) -> None:
@@ -149,6 +153,9 @@ def check_op(
     Raises AssertionError if one differs, or if an engine falls back. The result says which stages
     could not run here, and why. `tolerance` is the largest error in a float output, relative to
     its largest value; the default depends on the type. Other outputs must be equal.
+
+    On the GPU, a `cuda_op` that `fn` calls eagerly first runs with guard bands, and fails if it
+    writes outside its outputs and workspaces, or leaves part of an output unwritten.
     """
     if not inputs:
         raise ValueError("check_op needs at least one input: TensorFlow folds an op that has none.")

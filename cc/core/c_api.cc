@@ -41,6 +41,7 @@ Json Describe(const OpSpec& spec) {
                       {"outputs", Describe(spec.outputs)},
                       {"attributes", attributes},
                       {"layout", kLayouts[static_cast<int>(spec.layout)]},
+                      {"open", spec.open},
                       {"has_gpu_kernel", spec.has_gpu_kernel}};
 }
 

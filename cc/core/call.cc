@@ -32,7 +32,7 @@ Status Call::Decode(std::string_view bytes, Call& call) {
   TFTRT_TRY(Op::Create(*spec, std::move(values), call.op_));
 
   auto next = shapes.begin();
-  for (const Port& port : spec->inputs) {
+  for (const Port& port : call.op_->spec().inputs) {
     if (next == shapes.end() || *next >= shapes.end() - next)
       return Invalid("_shapes is too short");
     Tensor tensor{nullptr, call.op_->TypeOf(port).value_or(port.type.first)};

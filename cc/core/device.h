@@ -8,6 +8,8 @@
 
 namespace tftrt {
 
+[[noreturn]] TFTRT_API void ThrowWrongType(DType held, DType wanted);
+
 // A dense row-major tensor that the caller owns. `data` may be null when it is empty, and is
 // aligned only to its element.
 struct Tensor {
@@ -16,8 +18,14 @@ struct Tensor {
   Extents shape;
   float scale = 1;  // For int8: an element stands for scale times its value.
 
+  // Throws if T is an element type other than the tensor's. Any other T, such as an unsigned
+  // integer or a vector, is a view of the memory.
   template <class T>
   T* as() const {
+    using Element = std::remove_cv_t<T>;
+    if constexpr (kIsElement<Element>) {
+      if (data && dtype != DTypeOf<Element>()) ThrowWrongType(dtype, DTypeOf<Element>());
+    }
     return static_cast<T*>(data);
   }
   int rank() const { return shape.size(); }

@@ -37,6 +37,12 @@ inline std::optional<DType> DTypeNamed(std::string_view name) {
 }
 
 template <class T>
+inline constexpr bool kIsElement =
+    kIs16BitFloat<T> || std::is_same_v<T, float> || std::is_same_v<T, double> ||
+    std::is_same_v<T, int32_t> || std::is_same_v<T, int64_t> || std::is_same_v<T, bool> ||
+    std::is_same_v<T, int8_t>;
+
+template <class T>
 constexpr DType DTypeOf() {
   if (std::is_same_v<T, float>) return DType::kFloat32;
   if (std::is_same_v<T, Half>) return DType::kFloat16;
@@ -45,9 +51,7 @@ constexpr DType DTypeOf() {
   if (std::is_same_v<T, int32_t>) return DType::kInt32;
   if (std::is_same_v<T, int64_t>) return DType::kInt64;
   if (std::is_same_v<T, bool>) return DType::kBool;
-  static_assert(kIs16BitFloat<T> || std::is_same_v<T, float> || std::is_same_v<T, double> ||
-                    std::is_same_v<T, int32_t> || std::is_same_v<T, int64_t> ||
-                    std::is_same_v<T, bool> || std::is_same_v<T, int8_t>,
+  static_assert(kIsElement<T>,
                 "tensors hold float, Half, BFloat16, double, int32_t, int64_t or bool");
   return DType::kInt8;
 }

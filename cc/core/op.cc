@@ -48,12 +48,14 @@ Status Op::Create(const OpSpec& spec, Values values, std::unique_ptr<Op>& op) {
     const auto type = made->types_.find(field.type_var);
     if (type != made->types_.end()) TFTRT_TRY(field.scalar->RoundTo(type->second, field.name));
   }
+  TFTRT_TRY(made->Open());
   TFTRT_TRY(made->CheckAttributes());
   op = std::move(made);
   return Ok();
 }
 
 std::optional<DType> Op::TypeOf(const Port& port) const {
+  if (spec_.open) return port.type.first;
   const auto found = types_.find(port.type.name);
   return found == types_.end() ? std::nullopt : std::optional(found->second);
 }

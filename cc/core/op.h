@@ -54,6 +54,11 @@ struct OpSpec {
   bool has_gpu_kernel;
   std::unique_ptr<Op> (*make)(const OpSpec&);
 
+  // The attributes decide the ports, so only the spec of an op that was made has any. See open.h.
+  bool open = false;
+  // For an open op: in TensorFlow, each node has a function that stands for the CPU kernel.
+  bool has_meaning = false;
+
   // TF-TRT falls back silently. This count of plugin calls shows that it did not.
   mutable std::atomic<int64_t> plugin_runs{0};
 };
@@ -71,6 +76,8 @@ class TFTRT_API Op {
   virtual ~Op() = default;
 
   const OpSpec& spec() const { return spec_; }
+  // The spec in the registry, which lives for good. Only an open op has another of its own.
+  virtual const OpSpec& registered() const { return spec_; }
   std::optional<DType> TypeOf(const Port& port) const;
 
   // What Create needs to make this op again.
@@ -97,7 +104,10 @@ class TFTRT_API Op {
  protected:
   explicit Op(const OpSpec& spec) : spec_(spec) {}
 
+  // Create calls these in turn, once the attributes are set.
+  virtual Status Open() { return Ok(); }
   virtual Status CheckAttributes() const = 0;
+
   virtual Status InferUnchecked(const Shapes& in, Shapes& out) const = 0;
 
  private:

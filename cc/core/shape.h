@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <ostream>
+#include <type_traits>
 
 #include "cc/core/macros.h"
 #include "cc/core/status.h"
@@ -104,6 +105,25 @@ inline bool Differ(const Dim& a, const Dim& b) {
 inline bool Exceeds(const Dim& a, const Dim& b) {
   return a.known() && b.known() && a.value() > b.value();
 }
+
+// A symbol cannot answer C++'s operators, so each is one error that says what to use.
+template <class A, class B>
+using IfDim = std::enable_if_t<std::is_same_v<A, Dim> || std::is_same_v<B, Dim>, bool>;
+
+#define TFTRT_REFUSE(op, remedy)                                                               \
+  template <class A, class B>                                                                  \
+  IfDim<A, B> operator op(const A&, const B&) {                                                \
+    static_assert(sizeof(A) == 0, "a Dim may be a symbol, so it has no " #op ". Use " remedy); \
+    return false;                                                                              \
+  }
+TFTRT_REFUSE(==, "Differ(a, b), or a.Is(number)")
+TFTRT_REFUSE(!=, "Differ(a, b)")
+TFTRT_REFUSE(<, "Exceeds(b, a)")
+TFTRT_REFUSE(>, "Exceeds(a, b)")
+TFTRT_REFUSE(<=, "Exceeds(a, b) to refuse the opposite")
+TFTRT_REFUSE(>=, "Exceeds(b, a) to refuse the opposite")
+TFTRT_REFUSE(/, "FloorDiv(a, b) or CeilDiv(a, b)")
+#undef TFTRT_REFUSE
 
 inline std::ostream& operator<<(std::ostream& out, const Dim& dim) {
   return dim.known() ? out << dim.value() : out << '?';

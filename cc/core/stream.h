@@ -42,6 +42,9 @@ class Courier {
 // Blocks until the stream's work so far is done.
 TFTRT_API Status WaitFor(void* stream);
 
+// What `stream` is given from now on runs after what `leader` has been given so far.
+TFTRT_API Status Follow(void* stream, void* leader);
+
 // Whether this is host memory that CUDA does not know. A copy reads that before it returns.
 TFTRT_API bool IsPageable(const void* pointer);
 

@@ -73,6 +73,27 @@ Values ValuesOf(const OpSpec& spec,
   return values;
 }
 
+absl::Status CreateOp(const OpSpec& spec, const AttrSlice& attrs, std::unique_ptr<Op>& op) {
+  return CreateOp(spec, [&](const std::string& name) { return attrs.Find(name); }, op);
+}
+
+absl::Status CreateOp(const OpSpec& spec,
+                      const std::function<const AttrValue*(const std::string&)>& find,
+                      std::unique_ptr<Op>& op) {
+  TF_RETURN_IF_ERROR(ToTf(spec, Op::Create(spec, ValuesOf(spec, find), op)));
+  auto suits = [&](const std::vector<Port>& ports, const char* name) {
+    const AttrValue* attr = find(name);
+    return attr && std::equal(ports.begin(), ports.end(), attr->list().type().begin(),
+                              attr->list().type().end(), [](const Port& port, int type) {
+                                return ToTf(port.type.first) == type;
+                              });
+  };
+  if (!spec.open || (suits(op->spec().inputs, "Tin") && suits(op->spec().outputs, "Tout"))) {
+    return absl::OkStatus();
+  }
+  return ToTf(spec, Invalid("Tin and Tout are not the types of its ports"));
+}
+
 void* StreamOf(OpKernelContext* context) {
   return context->op_device_context()->stream()->platform_specific_handle().stream;
 }

@@ -11,6 +11,12 @@ namespace tftrt::tf {
 using namespace ::tensorflow;
 using TfTensor = ::tensorflow::Tensor;
 
+// Whether it is a TensorFlow op too, and not only a plugin.
+inline bool HasNodes(const OpSpec& spec) { return !spec.open || spec.has_meaning; }
+
+// The attribute that names the function of an op with `has_meaning`.
+inline constexpr char kMeaning[] = "meaning";
+
 // Adds the op's name to a failure.
 absl::Status ToTf(const OpSpec& spec, const tftrt::Status& status);
 
@@ -28,6 +34,12 @@ std::optional<Value> ToValue(const AttrValue& attr);
 Values ValuesOf(const OpSpec& spec, const AttrSlice& attrs);
 Values ValuesOf(const OpSpec& spec,
                 const std::function<const AttrValue*(const std::string&)>& find);
+
+// The op of a node. An open op's ports must have the node's types.
+absl::Status CreateOp(const OpSpec& spec,
+                      const std::function<const AttrValue*(const std::string&)>& find,
+                      std::unique_ptr<Op>& op);
+absl::Status CreateOp(const OpSpec& spec, const AttrSlice& attrs, std::unique_ptr<Op>& op);
 
 // The cudaStream_t of a GPU kernel.
 void* StreamOf(OpKernelContext* context);

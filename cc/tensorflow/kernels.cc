@@ -3,6 +3,7 @@
 
 #include "cc/core/registry.h"
 #include "cc/tensorflow/bridge.h"
+#include "cc/tensorflow/function_runner.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tensorflow/core/util/work_sharder.h"
 
@@ -34,13 +35,24 @@ class ThreadPoolCpu final : public Cpu {
   const DeviceBase::CpuWorkerThreads& pool_;
 };
 
+// The inputs, and the outputs without their memory.
+absl::Status Describe(const Op& op, const OpKernelContext& context, Args& args) {
+  for (int i = 0; i < context.num_inputs(); ++i) {
+    const TfTensor& input = context.input(i);
+    tftrt::Tensor tensor{input.data(), *op.TypeOf(op.spec().inputs[i])};
+    for (int d = 0; d < input.dims(); ++d) tensor.shape.push_back(input.dim_size(d));
+    args.in.push_back(tensor);
+  }
+  return ToTf(op.spec(), DescribeOutputs(op, args));
+}
+
 class Kernel final : public OpKernel {
  public:
   explicit Kernel(OpKernelConstruction* context)
       : OpKernel(context),
         spec_(*FindOp(type_string())),
         on_gpu_(context->device_type() == DeviceType(DEVICE_GPU)) {
-    OP_REQUIRES_OK(context, ToTf(spec_, Op::Create(spec_, ValuesOf(spec_, def()), op_)));
+    OP_REQUIRES_OK(context, CreateOp(spec_, def(), op_));
   }
 
   bool IsExpensive() override { return !on_gpu_; }
@@ -59,18 +71,13 @@ class Kernel final : public OpKernel {
   absl::Status Run(OpKernelContext* context) const {
     Args args;
     args.deterministic = OpDeterminismRequired();
-    for (int i = 0; i < context->num_inputs(); ++i) {
-      const TfTensor& input = context->input(i);
-      tftrt::Tensor tensor{input.data(), *op_->TypeOf(spec_.inputs[i])};
-      for (int d = 0; d < input.dims(); ++d) tensor.shape.push_back(input.dim_size(d));
-      args.in.push_back(tensor);
-    }
-    TF_RETURN_IF_ERROR(ToTf(spec_, DescribeOutputs(*op_, args)));
+    TF_RETURN_IF_ERROR(Describe(*op_, *context, args));
 
     for (int i = 0; i < args.out.size(); ++i) {
       const Extents& extents = args.out[i].shape;
       TensorShape shape;
       TF_RETURN_IF_ERROR(TensorShapeUtils::MakeShape(extents.begin(), extents.size(), &shape));
+      // The spec in the registry is linear for an open op, whose kernel never works in place.
       TfTensor* output;
       TF_RETURN_IF_ERROR(i == 0 && spec_.layout == Layout::kElementwise
                              ? context->forward_input_or_allocate_output({0}, 0, shape, &output)
@@ -95,14 +102,60 @@ class Kernel final : public OpKernel {
   std::unique_ptr<Op> op_;
 };
 
+// Calls a node's function, whose results must have the shapes that the graph was promised.
+class MeaningKernel final : public AsyncOpKernel {
+ public:
+  explicit MeaningKernel(OpKernelConstruction* context) : AsyncOpKernel(context) {
+    NameAttrList function;
+    OP_REQUIRES_OK(context, CreateOp(*FindOp(type_string()), def(), op_));
+    OP_REQUIRES_OK(context, context->GetAttr(kMeaning, &function));
+    meaning_ = std::make_unique<FunctionRunner>(std::move(function));
+  }
+
+  void ComputeAsync(OpKernelContext* context, DoneCallback done) override {
+    Args args;
+    OP_REQUIRES_OK_ASYNC(context, Describe(*op_, *context, args), done);
+    FunctionRunner::Tensors inputs;
+    for (int i = 0; i < context->num_inputs(); ++i) inputs.push_back(context->input(i));
+    meaning_->Run(context, inputs, [this, context, args, done](const auto& status, auto& results) {
+      OP_REQUIRES_OK_ASYNC(context, status, done);
+      OP_REQUIRES_OK_ASYNC(context, ToTf(op_->spec(), CheckResults(args, results)), done);
+      for (size_t i = 0; i < results.size(); ++i) context->set_output(i, results[i]);
+      done();
+    });
+  }
+
+ private:
+  static tftrt::Status CheckResults(const Args& args, const FunctionRunner::Tensors& results) {
+    if (results.size() != args.out.size()) return Invalid("its function has other outputs");
+    for (int i = 0; i < args.out.size(); ++i) {
+      const tftrt::Tensor& wanted = args.out[i];
+      const auto shape = results[i].shape().dim_sizes();
+      if (results[i].dtype() != ToTf(wanted.dtype) ||
+          !std::equal(shape.begin(), shape.end(), wanted.shape.begin(), wanted.shape.end())) {
+        return Invalid("its function gave output ", i, " as ", DataTypeString(results[i].dtype()),
+                       results[i].shape().DebugString(), ", and its shape rule says ",
+                       DataTypeString(ToTf(wanted.dtype)), wanted.shape);
+      }
+    }
+    return Ok();
+  }
+
+  std::unique_ptr<Op> op_;
+  std::unique_ptr<FunctionRunner> meaning_;
+};
+
+template <class Chosen>
+void Register(const OpSpec& spec, const char* device) {
+  kernel_factory::OpKernelRegistrar(
+      KernelDefBuilder(spec.id.name).Device(device).Build(), spec.id.name,
+      [](OpKernelConstruction* context) -> OpKernel* { return new Chosen(context); });
+}
+
 void RegisterKernels(const OpSpec& spec) {
-  auto add = [&](const char* device) {
-    kernel_factory::OpKernelRegistrar(
-        KernelDefBuilder(spec.id.name).Device(device).Build(), spec.id.name,
-        [](OpKernelConstruction* context) -> OpKernel* { return new Kernel(context); });
-  };
-  add(DEVICE_CPU);
-  if (spec.has_gpu_kernel) add(DEVICE_GPU);
+  if (!HasNodes(spec)) return;
+  (spec.has_meaning ? Register<MeaningKernel> : Register<Kernel>)(spec, DEVICE_CPU);
+  if (spec.has_gpu_kernel) Register<Kernel>(spec, DEVICE_GPU);
 }
 
 [[maybe_unused]] const bool kRegistered = (ForEveryOp(RegisterKernels), true);

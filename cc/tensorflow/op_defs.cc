@@ -51,10 +51,11 @@ std::string ValueAttr(const Field& field) {
 }
 
 // An unknown size that passes through unchanged keeps its identity, which grappler relies on.
-absl::Status InferShapes(const OpSpec& spec, InferenceContext* c) {
+absl::Status InferShapes(const OpSpec& registered, InferenceContext* c) {
   std::unique_ptr<Op> op;
-  Values values = ValuesOf(spec, [c](const std::string& name) { return c->GetAttr(name); });
-  TF_RETURN_IF_ERROR(ToTf(spec, Op::Create(spec, std::move(values), op)));
+  auto find = [c](const std::string& name) { return c->GetAttr(name); };
+  TF_RETURN_IF_ERROR(CreateOp(registered, find, op));
+  const OpSpec& spec = op->spec();
 
   DimensionHandle handles[kMaxPorts][kMaxRank + 1];
   Shapes in, out;
@@ -88,7 +89,12 @@ absl::Status InferShapes(const OpSpec& spec, InferenceContext* c) {
 }
 
 void RegisterOpDef(const OpSpec& spec) {
+  if (!HasNodes(spec)) return;
   OpDefBuilder builder(spec.id.name);
+  if (spec.open) {
+    builder.Input("inputs: Tin").Output("outputs: Tout").Attr(Concat(kMeaning, ": func"));
+    builder.Attr("Tin: list(type)").Attr("Tout: list(type)");
+  }
   for (const Port& port : spec.inputs) builder.Input(Concat(port.name, ": ", port.type.name));
   for (const Port& port : spec.outputs) builder.Output(Concat(port.name, ": ", port.type.name));
   for (const TypeVar& var : TypeVars(spec)) builder.Attr(TypeAttr(spec, var));

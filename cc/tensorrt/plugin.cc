@@ -68,7 +68,7 @@ class Plugin : public Interface {
       const std::optional<DType> type = FromTensorRT(types[i]);
       values.emplace(spec().inputs[i].type.name, type ? Name(*type) : "a type no plugin takes");
     }
-    if (values.size() > before) {
+    if (values.size() > before && !spec().open) {
       std::unique_ptr<Op> typed;
       rejected_ = !Succeeds([&] { return Op::Create(spec(), values, typed); });
       if (typed) Adopt(std::move(typed));
@@ -129,9 +129,9 @@ class Plugin : public Interface {
       }
       TFTRT_TRY(op.Run(gpu, args));
       if (listed_runs) {
-        listed_runs->push_back(&spec());
+        listed_runs->push_back(&op.registered());
       } else {
-        spec().plugin_runs.fetch_add(1, std::memory_order_relaxed);
+        op.registered().plugin_runs.fetch_add(1, std::memory_order_relaxed);
       }
       return Ok();
     });

@@ -54,15 +54,15 @@ Status MoveAheadOfTranspose(const Network& network, const stock::OpConverterPara
   return Ok();
 }
 
-Status Convert(const OpSpec& spec, const stock::OpConverterParams& params) {
+Status Convert(const OpSpec& registered, const stock::OpConverterParams& params) {
   std::unique_ptr<Op> op;
   TFTRT_TRY(CheckInputs(params));
   // An int64 input gets this far only as a constant, which TF-TRT has narrowed without loss.
-  TFTRT_TRY(engine::MakeEngineOp(spec, params.node_def, op));
+  TFTRT_TRY(engine::MakeEngineOp(registered, params.node_def, op));
   TFTRT_TRY(CheckShapes(*op, params));
   if (params.validation_only) return Ok();
 
-  if (!spec.has_gpu_kernel) return BuiltWithoutCuda();
+  if (!registered.has_gpu_kernel) return BuiltWithoutCuda();
   TFTRT_TRY(trt::Load());
   Network network(params);
   Tensors tensors;
@@ -70,6 +70,7 @@ Status Convert(const OpSpec& spec, const stock::OpConverterParams& params) {
   TFTRT_TRY(network.Inputs(tensors));
   TFTRT_TRY(MoveAheadOfTranspose(network, params, op, tensors, order));
 
+  const OpSpec& spec = op->spec();
   trt::PluginOptions options;
   options.implicit_batch = params.use_implicit_batch;
   options.deterministic = tensorflow::OpDeterminismRequired();
@@ -96,6 +97,7 @@ Status Convert(const OpSpec& spec, const stock::OpConverterParams& params) {
 
 [[maybe_unused]] const bool kRegistered = [] {
   ForEveryOp([](const OpSpec& spec) {
+    if (!tf::HasNodes(spec)) return;
     stock::GetOpConverterRegistry()->Register(std::string(spec.id.name),
                                               stock::kDefaultConverterPriority,
                                               [&spec](const stock::OpConverterParams* params) {

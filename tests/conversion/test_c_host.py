@@ -1,21 +1,17 @@
 """A C program serves a converted model, with no Python in its process."""
 
-import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
+import functools
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import c_host
+from support.c_host import answer, as_arguments
 
 import tftrt_ops
-from tftrt_ops import tensorrt_setup
 
 pytestmark = pytest.mark.backends("direct", "tftrt")
 
-SOURCES = Path(__file__).parents[2] / "python/examples/c_host"
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4) - 5
 
 
@@ -44,13 +40,6 @@ def expected(x, columns):
     return {"y": {"shape": list(y.shape), "values": y.ravel().tolist()}}
 
 
-def as_arguments(inputs):
-    return [
-        f"{name}:{'x'.join(map(str, array.shape))}={','.join(map(str, array.ravel()))}"
-        for name, array in inputs.items()
-    ]
-
-
 @pytest.fixture(scope="module")
 def model(backend, tmp_path_factory):
     folder, module = tmp_path_factory.mktemp("c_host"), Model()
@@ -62,31 +51,7 @@ def model(backend, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory, model):
-    if not shutil.which("cc"):
-        pytest.skip("needs a C compiler")
-    program, lib = tmp_path_factory.mktemp("c_host") / "host", tf.sysconfig.get_lib()
-    command = ["cc", "-Wall", "-Wextra", "-Werror", *SOURCES.glob("*.c"), "-o", program]
-    command += ["-isystem", tf.sysconfig.get_include(), f"-L{lib}", f"-Wl,-rpath,{lib}"]
-    command += ["-l:libtensorflow_cc.so.2", "-l:libtensorflow_framework.so.2", "-ldl"]
-    subprocess.run(command, check=True)
-
-    def run(arguments, signature="serving_default", **environment):
-        if found := tensorrt_setup.find():  # Python may have found it through sys.path.
-            environment["TFTRT_OPS_TENSORRT_DIR"] = str(Path(found.path).parent)
-        return subprocess.run(
-            [program, tftrt_ops.library_path(), model, signature, *arguments],
-            env=os.environ | environment,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-
-    return run
-
-
-def answer(done):
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return functools.partial(c_host.build(tmp_path_factory.mktemp("c_host")), model)
 
 
 def test_answers_through_native_segments_with_no_gpu(host):

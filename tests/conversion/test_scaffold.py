@@ -116,6 +116,8 @@ def test_a_second_library_with_the_same_op_is_refused(user):
         ("Status Run(Gpu&, const Args&) const;", "", r"a definition needs: Status Run\(Gpu"),
         ('{"MyOp", 1}', '{"my op", 1}', "an op's name is in CamelCase"),
         ("float limit = 1", "unsigned limit = 1", "an attribute is a bool, int64_t, float"),
+        ("out = {", "if (in[0][0] == 3) return Ok();\nout = {", r"no ==\. Use Differ"),
+        ("out = {", "if (0 < in[0][0]) return Ok();\nout = {", r"no <\. Use Exceeds"),
     ],
 )
 def test_a_mistake_in_a_definition_is_one_readable_error(tmp_path, right, wrong, message):

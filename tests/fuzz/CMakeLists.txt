@@ -11,7 +11,7 @@ set(ENV{TFTRT_OPS_CUDA_ARCHS} none)
 set(TFTRT_OPS_WITH_TENSORFLOW OFF)
 add_subdirectory(../.. package)
 
-foreach(fuzzer fuzz_plugins fuzz_engine_file)
+foreach(fuzzer fuzz_plugins fuzz_engine_file fuzz_cuda_op)
   add_executable(${fuzzer} ${fuzzer}.cc)
   target_include_directories(${fuzzer} PRIVATE ../..)
   target_link_libraries(${fuzzer} PRIVATE tftrt_plugins)

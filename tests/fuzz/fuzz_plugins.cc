@@ -158,7 +158,8 @@ void Fuzz(Input input) {
   clone->getWorkspaceSize(3);
   clone->enqueue(3, buffers, buffers, nullptr, nullptr);
 
-  Build(static_cast<IPluginV2Ext&>(*clone), *FindOp(creator.getPluginName()), script);
+  const OpSpec& spec = *FindOp(creator.getPluginName());
+  if (!spec.open) Build(static_cast<IPluginV2Ext&>(*clone), spec, script);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """Writes a corpus of valid inputs for each fuzzer, in a folder of its name: seeds.py FOLDER"""
 
 import itertools
+import re
 import struct
 import sys
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from tftrt_ops.native import interface, serialization
 
+GOLDEN = Path(__file__).parents[1] / "golden"
 SCRIPT_SIZE = 31
 FLOAT, INT32 = 0, 3  # TensorRT's data types.
 FLOAT64_FIELD, INT32_FIELD, CHAR_FIELD = 2, 5, 6
@@ -105,16 +107,23 @@ def plugin_seeds() -> Iterator[bytes]:
 
 def engine_file_seeds() -> Iterator[bytes]:
     for version in ("v1", "v2"):
-        stored = (Path(__file__).parents[1] / "golden" / version / "engine.bin").read_bytes()
+        stored = (GOLDEN / version / "engine.bin").read_bytes()
         (size,) = struct.unpack_from("<Q", stored, 8)
         yield b"\0" + stored
         yield b"\1" + stored[60 : 60 + size]  # The recipe alone.
+
+
+def cuda_op_seeds() -> Iterator[bytes]:
+    program = (GOLDEN / "v1" / "cuda_op.txt").read_bytes()
+    for half, text in itertools.product((0, 1), (program, re.sub(b"fill.*\n", b"", program))):
+        yield bytes([half, 5, 3, 0, 2, 5, 3]).ljust(16, b"\2") + text
 
 
 if __name__ == "__main__":
     for fuzzer, seeds in {
         "fuzz_plugins": plugin_seeds,
         "fuzz_engine_file": engine_file_seeds,
+        "fuzz_cuda_op": cuda_op_seeds,
     }.items():
         folder = Path(sys.argv[1]) / fuzzer
         folder.mkdir(parents=True, exist_ok=True)

@@ -52,6 +52,14 @@ def main():
 
             with tempfile.TemporaryDirectory() as folder:
                 print(whole_models.convert(whole_models.save_network(folder), path, **options))
+    if not golden.CUDA_OP.exists():
+        from support import cuda_ops
+
+        save(
+            golden.CUDA_OP,
+            cuda_ops.stored_network,
+            {"x": [None, 3], "ids": ([None, None], tf.int32)},
+        )
     with tempfile.TemporaryDirectory() as folder:
         convert(
             save(folder, golden.stock_network, golden.STOCK_SPECS), "rewritten", golden.stock_sample

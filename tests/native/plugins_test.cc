@@ -200,13 +200,47 @@ void DamagedConfigurationsAreRefused() {
   }
 }
 
+void AProgramDecidesPortsShapesAndWorkspace() {
+  const std::string program =
+      "cuda_op 1 test\ninput x float32 4\noutput y float32 2\nmost 1 0.1\nshape 0.0,2,* 0.1\n"
+      "variant float32\nworkspace 0.*,4,*\nptx 1\n\n";
+  const PluginPtr exact = Make("TftrtCudaOp", {{"program", program}});
+  EXPECT(Dynamic(exact).getOutputDataType(0, &kFloat, 1) == kFloat);
+  EXPECT(Output(exact, 0, {{-5, 8, 3, 3}}) == Sizes{-10, 8});
+  EXPECT(!Output(exact, 0, {{-5, 0, 3, 3}}) && Logged("1 must be at most 0"));
+  EXPECT(TakesBoth(exact, Image(kFloat)) && !TakesBoth(exact, Image(kHalf)));
+
+  const PluginPtr either =
+      Make("TftrtCudaOp", {{"program", program + "variant float16\nptx 1\n\n"}});
+  EXPECT(TakesBoth(either, Image(kHalf)) && !Takes(either, {Image(kHalf), Image(kFloat)}));
+  for (DataType type : {kFloat, kHalf}) {
+    const PluginTensorDesc in{{4, {4, 16, 8, 8}}, type, Format::kLINEAR, 1};
+    const size_t bytes = Dynamic(either).getWorkspaceSize(&in, 1, &in, 1);
+    EXPECT(bytes == (type == kFloat ? 4 * 4096 + Arena::kAlignment : 0));
+  }
+}
+
+void ATensorIsReadOnlyAsItsOwnType() {
+  int32_t word = 0;
+  const Tensor tensor{&word, DType::kInt32, {1}};
+  EXPECT(tensor.as<const int32_t>() && tensor.as<uint32_t>() && tensor.as<char>());
+  std::string message;
+  try {
+    tensor.as<const float>();
+  } catch (const std::exception& error) {
+    message = error.what();
+  }
+  EXPECT(message.find("asked for float32, and the tensor holds int32") != message.npos);
+}
+
 #define TEST(function) {#function, function}
 const std::map<std::string, void (*)()> kTests = {
-    TEST(PoolingSizesFollowRunTimeSizes),      TEST(BoundedOutputsHaveRoomForEveryElement),
-    TEST(BadShapesAreRefusedWithAReason),      TEST(ElementwiseOpsTakeUnpaddedVectorFormats),
-    TEST(PoolingTakesChannelsLastOnlyForNchw), TEST(ExactOpsKeepFloat32),
-    TEST(TypesAreLearnedFromTheNetwork),       TEST(ImplicitBatchHidesAxisZero),
-    TEST(ImplicitBatchStoresItsConfiguration), TEST(DamagedConfigurationsAreRefused),
+    TEST(PoolingSizesFollowRunTimeSizes),         TEST(BoundedOutputsHaveRoomForEveryElement),
+    TEST(BadShapesAreRefusedWithAReason),         TEST(ElementwiseOpsTakeUnpaddedVectorFormats),
+    TEST(PoolingTakesChannelsLastOnlyForNchw),    TEST(ExactOpsKeepFloat32),
+    TEST(TypesAreLearnedFromTheNetwork),          TEST(ImplicitBatchHidesAxisZero),
+    TEST(ImplicitBatchStoresItsConfiguration),    TEST(DamagedConfigurationsAreRefused),
+    TEST(AProgramDecidesPortsShapesAndWorkspace), TEST(ATensorIsReadOnlyAsItsOwnType),
 };
 
 }  // namespace

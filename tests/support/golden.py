@@ -10,6 +10,7 @@ from support import reference
 FOLDER = Path(__file__).parents[1] / "golden" / "v1"
 DIRECT = FOLDER.with_name("direct_v1")  # The direct backend, with version 1 of the engine file.
 SPECIALIZED = FOLDER.with_name("direct_v2")  # Version 2, with an engine for three rows.
+CUDA_OP = FOLDER.with_name("cuda_op_v1")  # A plain model, with version 1 of cuda_op's programs.
 
 # Every attribute differs from its default, where a plugin allows that.
 FIELDS = {
@@ -38,6 +39,7 @@ FIELDS = {
     "TftrtNonzero": {"T": "bool", "out_type": "int32", "size": 9, "fill_value": -1},
     "TftrtUnique": {"T": "float32", "sorted": True, "size": 6, "fill_value": 0.5},
     "TftrtCast": {"SrcT": "bool", "DstT": "int32"},
+    "TftrtCudaOp": {"program": (FOLDER / "cuda_op.txt").read_text()},
     "TftrtGather": {"T": "float16", "Tindices": "int32", "axis": -2},
     "TftrtGatherScatter": {
         "T": "float16",

@@ -9,5 +9,6 @@ from tftrt_ops.ops.builtin import (
     scatter_elements,
     unique,
 )
+from tftrt_ops.ops.cuda import meaning  # noqa: F401 (it registers a gradient)
 
 __all__ = ["dynamic_strided_slice", "increment", "nonzero", "pool2d", "scatter_elements", "unique"]

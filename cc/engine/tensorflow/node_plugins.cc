@@ -87,7 +87,7 @@ Status DescribeDefined(std::string_view node_bytes, std::string_view shape_bytes
   TFTRT_TRY(Deserialize(shape_bytes, name, given));
   Formulas formulas;
   Shapes in, out;
-  for (const Port& port : spec->inputs) {
+  for (const Port& port : op->spec().inputs) {
     const Ints* sizes = std::get_if<Ints>(&given[port.name]);
     if (!sizes) return Invalid(port.name, " has no shape");
     Shape shape;
@@ -96,7 +96,7 @@ Status DescribeDefined(std::string_view node_bytes, std::string_view shape_bytes
     in.push_back(shape);
   }
   TFTRT_TRY(op->Infer(in, out));
-  TFTRT_TRY(CheckOutputSizes(*spec, out));
+  TFTRT_TRY(CheckOutputSizes(op->spec(), out));
   std::vector<Json::Array> shapes;
   for (const Shape& shape : out) {
     shapes.emplace_back();

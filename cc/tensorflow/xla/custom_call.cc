@@ -67,7 +67,7 @@ class CustomCall final : public XlaOpKernel {
       : XlaOpKernel(context),
         spec_(*FindOp(type_string())),
         on_gpu_(context->device_type() == DeviceType(DEVICE_GPU_XLA_JIT)) {
-    OP_REQUIRES_OK(context, ToTf(spec_, Op::Create(spec_, ValuesOf(spec_, def()), op_)));
+    OP_REQUIRES_OK(context, CreateOp(spec_, def(), op_));
   }
 
   void Compile(XlaOpKernelContext* context) override { OP_REQUIRES_OK(context, Emit(context)); }
@@ -81,11 +81,11 @@ class CustomCall final : public XlaOpKernel {
     for (int i = 0; i < context->num_inputs(); ++i) {
       TF_ASSIGN_OR_RETURN(const xla::Shape given, context->InputXlaShape(i));
       if (!given.is_static()) {
-        return ToTf(spec_, Unsupported("under XLA, the size of ", spec_.inputs[i].name,
+        return ToTf(spec_, Unsupported("under XLA, the size of ", op_->spec().inputs[i].name,
                                        " cannot depend on data. Pass size= to the op that makes ",
                                        "it, or use jit_compile=False"));
       }
-      tftrt::Tensor tensor{nullptr, *op_->TypeOf(spec_.inputs[i])};
+      tftrt::Tensor tensor{nullptr, *op_->TypeOf(op_->spec().inputs[i])};
       for (int64_t extent : given.dimensions()) tensor.shape.push_back(extent);
       args.in.push_back(tensor);
       operands.push_back(context->Input(i));
@@ -111,6 +111,39 @@ class CustomCall final : public XlaOpKernel {
   std::unique_ptr<Op> op_;
 };
 
+// Compiles a node's function in its place.
+class InlineMeaning final : public XlaOpKernel {
+ public:
+  explicit InlineMeaning(OpKernelConstruction* context) : XlaOpKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr(kMeaning, &function_));
+  }
+
+  void Compile(XlaOpKernelContext* context) override { OP_REQUIRES_OK(context, Emit(context)); }
+
+ private:
+  absl::Status Emit(XlaOpKernelContext* context) const {
+    std::vector<XlaCompiler::Argument> arguments(context->num_inputs());
+    std::vector<xla::XlaOp> operands;
+    for (int i = 0; i < context->num_inputs(); ++i) {
+      arguments[i].kind = XlaCompiler::Argument::kParameter;
+      arguments[i].type = context->input_type(i);
+      TF_ASSIGN_OR_RETURN(arguments[i].shape, context->InputXlaShape(i));
+      operands.push_back(context->Input(i));
+    }
+    XlaCompiler::CompileOptions options;
+    options.is_entry_computation = false;
+    XlaCompiler::CompilationResult body;
+    TF_RETURN_IF_ERROR(context->compiler()->CompileFunction(options, function_, arguments, &body));
+    const xla::XlaOp results = xla::Call(context->builder(), *body.computation, operands);
+    for (int i = 0; i < context->num_outputs(); ++i) {
+      context->SetOutput(i, xla::GetTupleElement(results, i));
+    }
+    return absl::OkStatus();
+  }
+
+  NameAttrList function_;
+};
+
 class RefuseTrim final : public XlaOpKernel {
  public:
   using XlaOpKernel::XlaOpKernel;
@@ -134,7 +167,9 @@ void RegisterForXla(const char* op, const char* device) {
   RegisterForXla<RefuseTrim>("TftrtTrim", DEVICE_CPU_XLA_JIT);
   RegisterForXla<RefuseTrim>("TftrtTrim", DEVICE_GPU_XLA_JIT);
   ForEveryOp([](const OpSpec& spec) {
-    RegisterForXla<CustomCall>(spec.id.name, DEVICE_CPU_XLA_JIT);
+    if (!HasNodes(spec)) return;
+    (spec.has_meaning ? RegisterForXla<InlineMeaning>
+                      : RegisterForXla<CustomCall>)(spec.id.name, DEVICE_CPU_XLA_JIT);
     if (spec.has_gpu_kernel) RegisterForXla<CustomCall>(spec.id.name, DEVICE_GPU_XLA_JIT);
   });
   return true;

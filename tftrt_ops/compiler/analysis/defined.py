@@ -14,6 +14,7 @@ from tftrt_ops.compiler.analysis.flat import NodeDef
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.native import interface, serialization
+from tftrt_ops.ops.cuda import plan
 
 _OPERATIONS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
     "add": operator.add,
@@ -30,6 +31,14 @@ def schema(op: str) -> Mapping[str, Any]:
     """Empty for an op with no definition. An op that a graph holds cannot gain one later."""
     found: Mapping[str, Any] = interface.ops().get(op, {})
     return found
+
+
+def outline(node: Node) -> tuple[list[str], bool]:
+    """The names of its inputs, and whether it is elementwise."""
+    if node.op == plan.OP:
+        return plan.outline(node.attrs["program"])
+    found = schema(node.op)
+    return [port["name"] for port in found["inputs"]], found["layout"] == "elementwise"
 
 
 def make_node(op: str, protos: Mapping[str, Any] | None = None, **attrs: Any) -> Node:
@@ -61,8 +70,8 @@ class Description:
 def describe(node: Node, shapes: Sequence[Shape]) -> Description:
     """The plugin for inputs of these shapes. Raises Refusal if an engine cannot hold it."""
     by_port = {
-        port["name"]: [size if isinstance(size, int) else -1 for size in shape]
-        for port, shape in zip(schema(node.op)["inputs"], shapes, strict=True)
+        name: [size if isinstance(size, int) else -1 for size in shape]
+        for name, shape in zip(outline(node)[0], shapes, strict=True)
     }
     answer = interface.defined_plugin(serialized(node), serialization.serialize("", by_port))
     if "error" in answer:

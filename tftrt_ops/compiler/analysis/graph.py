@@ -140,6 +140,7 @@ class Node:
     in_region: bool = False  # Of TensorFlow 1's control flow, where a tensor may be dead.
     stands_for: tuple[str, str] | None = None  # The name and op of the node that it came from.
     inside: Inside | None = None
+    functions: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Its graph's.
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.op}>"
@@ -289,6 +290,7 @@ class Graph:
         for proto in protos:
             if proto.name not in given:
                 node = Node(proto, self._fresh(scope + proto.name), self.signature(proto))
+                node.functions = self.functions
                 node.outputs = [Tensor(node, i, t) for i, t in enumerate(_output_types(node))]
                 self.by_name[node.name] = added[proto.name] = node
 

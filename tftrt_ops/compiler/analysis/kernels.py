@@ -16,6 +16,7 @@ from tftrt_ops.compiler.analysis.graph import (
     static_shape,
 )
 from tftrt_ops.model.graphs import in_order
+from tftrt_ops.ops.cuda import meaning, plan
 
 
 def _eager(attr: Any) -> Any:
@@ -32,9 +33,12 @@ def run(node: Node, inputs: Sequence[Array]) -> list[Array]:
             tf.constant(np.asarray(array, tensor.dtype.as_numpy_dtype))
             for array, tensor in zip(inputs, node.inputs, strict=True)
         ]
-        outputs = execute.execute(
-            node.op.encode(), len(node.outputs), tensors, attrs, context.context()
-        )
+        if node.op == plan.OP:  # This process does not have its function.
+            outputs = meaning.load(node.attrs["meaning"], node.functions.__getitem__)(tensors)
+        else:
+            outputs = execute.execute(
+                node.op.encode(), len(node.outputs), tensors, attrs, context.context()
+            )
         return [np.asarray(output) for output in outputs]
 
 

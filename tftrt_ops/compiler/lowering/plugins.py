@@ -32,7 +32,8 @@ from tftrt_ops.ops import mappings
 from tftrt_ops.ops.registry import can_replay
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
-_WITH_OWN_RULES = ("TftrtCast", "TftrtGatherScatter")
+# These have rules of their own, or stand for users' ops.
+_UNLISTED = ("TftrtCast", "TftrtGatherScatter", "TftrtCudaOp")
 
 
 def require_rewriting(settings: Settings) -> None:
@@ -58,15 +59,14 @@ def add_plugin(
         results = kernels.run(node, for_a_cpu(*arrays))
         return [y.astype(np.int32) if y.dtype == bool else y for y in results]
 
-    schema = defined.schema(node.op)
     results = g.plugin(
         node.op,
         defined.describe(node, [x.shape for x in operands]).data,
         [g.cast(x, carrier(x.dtype)) for x in operands],
         [carrier(tensor.dtype) for tensor in node.outputs],
-        version=str(schema["version"]),
+        version=str(defined.schema(node.op)["version"]),
         reference=reference,
-        elementwise=schema["layout"] == "elementwise",
+        elementwise=defined.outline(node)[1],
     )
     return [g.cast(y, held_as(t.dtype)) for y, t in zip(results, node.outputs, strict=True)]
 
@@ -153,7 +153,7 @@ _EXAMPLES = [
 
 
 @lowers(
-    *(op for op in interface.ops() if hasattr(raw_ops(), op) and op not in _WITH_OWN_RULES),
+    *(op for op in interface.ops() if hasattr(raw_ops(), op) and op not in _UNLISTED),
     saturates=True,
     limits="A plugin. Only indices may be int64.",
     examples=_EXAMPLES,

@@ -1,0 +1,1 @@
+"""Ops that are defined in Python, with CUDA text or PTX."""
