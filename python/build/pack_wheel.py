@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import importlib
+import json
 import platform
 import sys
 import zipfile
@@ -12,13 +13,16 @@ from typing import Any
 TAG = f"py3-none-linux_{platform.machine()}"
 
 
-def read_project(path: Path) -> dict[str, Any]:
+def read_project(path: Path, tensorflow: str) -> dict[str, Any]:
     # Python 3.10 has no TOML reader, but its pip does.
     toml = importlib.import_module(
         "tomllib" if sys.version_info >= (3, 11) else "pip._vendor.tomli"
     )
-    project: dict[str, Any] = toml.loads(path.read_text(encoding="utf-8"))["project"]
-    return project
+    whole = toml.loads(path.read_text(encoding="utf-8"))
+    requirements = importlib.import_module("requirements")  # It lies beside this script.
+    [settings] = whole["tool"]["dynamic-metadata"]
+    needed = requirements.dependencies(requirements.release_of(tensorflow), settings)
+    return {**whole["project"], "dependencies": needed}
 
 
 def requirement_of_extra(requirement: str, extra: str) -> str:
@@ -52,7 +56,8 @@ def record(files: dict[str, bytes], own_name: str) -> str:
 
 
 def pack(pyproject: Path, folder: Path, sources: dict[str, Path]) -> None:
-    project = read_project(pyproject)
+    built_for = json.loads(sources["tftrt_ops/lib/build.json"].read_bytes())
+    project = read_project(pyproject, built_for["tensorflow"])
     stem = f"{project['name'].replace('-', '_')}-{project['version']}"
     scripts = "".join(f"{name} = {target}\n" for name, target in project["scripts"].items())
     info = {

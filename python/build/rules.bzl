@@ -59,7 +59,7 @@ def _wheel(ctx):
     ctx.actions.run(
         executable = ctx.file._python,
         arguments = [args],
-        inputs = ctx.files.contents + ctx.files.metadata + [ctx.file._packer, ctx.file.pyproject],
+        inputs = ctx.files.contents + ctx.files.metadata + [ctx.file._packer, ctx.file._requirements, ctx.file.pyproject],
         outputs = [folder],
         mnemonic = "PackWheel",
         use_default_shell_env = True,
@@ -75,5 +75,6 @@ wheel = rule(
         "pyproject": attr.label(allow_single_file = True),
         "_packer": attr.label(allow_single_file = True, default = "//python/build:pack_wheel.py"),
         "_python": attr.label(allow_single_file = True, default = "@tftrt_tensorflow//:python"),
+        "_requirements": attr.label(allow_single_file = True, default = "//python/build:requirements.py"),
     },
 )

@@ -61,9 +61,7 @@ def _gpu() -> str:
         host.require_supported_gpu()
         return name
     if _has_nvidia_gpu():
-        raise SetupError(
-            "TensorFlow cannot use the GPU. Run: pip install 'tensorflow[and-cuda]==2.17.*'"
-        )
+        raise SetupError("TensorFlow cannot use the GPU. Run: pip install 'tensorflow[and-cuda]'")
     raise SetupError("There is none, so converted models run through their native segments.")
 
 

@@ -34,7 +34,7 @@ def check_tensorflow() -> None:
     raise SetupError(
         f"tftrt_ops was built for tensorflow {wanted}, but {found} is installed. Either run "
         f"`pip install 'tensorflow=={wanted}.*'`, or rebuild in the tftrt_ops checkout with "
-        "`pip install scikit-build-core && pip install --no-build-isolation --no-deps .`"
+        "`pip install .`"
     )
 
 
