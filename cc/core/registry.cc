@@ -28,7 +28,7 @@ Registry& TheRegistry() {
 }  // namespace
 
 // Adapters run unlocked, because they take their frameworks' locks and those call FindOp.
-bool RegisterOp(const OpSpec& spec) {
+bool layout2::RegisterOp(const OpSpec& spec) {
   Registry& registry = TheRegistry();
   std::unique_lock lock(registry.mutex);
   if (registry.Find(spec.id.name)) {
