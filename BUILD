@@ -110,6 +110,7 @@ filegroup(
     name = "op_authors_files",
     srcs = glob([
         "cc/cmake/*.cmake",
+        "cc/cmake/*.py",
         "cc/core/*.cuh",
         "cc/core/*.h",
     ]),

@@ -23,13 +23,13 @@ foreach(name nvinfer nvinfer_plugin)
 endforeach()
 
 install(DIRECTORY cc/core cc/cmake DESTINATION tftrt_ops/include/cc
-        FILES_MATCHING PATTERN *.h PATTERN *.cuh PATTERN *.cmake)
+        FILES_MATCHING PATTERN *.h PATTERN *.cuh PATTERN *.cmake PATTERN *.py
+        PATTERN __pycache__ EXCLUDE)
 
 if(NOT TFTRT_OPS_WITH_TENSORFLOW)
   return()
 endif()
 
-find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_SOURCE_DIR}/python/build/tf_config.py
                 OUTPUT_VARIABLE tf COMMAND_ERROR_IS_FATAL ANY)
 foreach(key version include lib tftrt)

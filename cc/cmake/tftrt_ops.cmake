@@ -1,28 +1,30 @@
 # How to compile op definitions. This package and users' op projects both include it.
-#
-# TFTRT_OPS_CUDA_ARCHS in the environment lists compute capabilities, as in "80,90". The last also
-# gets PTX, for later GPUs. "none" builds for the CPU alone.
-include(CheckLanguage)
-
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-set(TFTRT_OPS_CUDA_ARCHS "$ENV{TFTRT_OPS_CUDA_ARCHS}")
-if(NOT TFTRT_OPS_CUDA_ARCHS)
-  set(TFTRT_OPS_CUDA_ARCHS "75,80,90") # Code for 80 also runs on 86, 87 and 89.
+if(CMAKE_CUDA_COMPILER)
+  set(ENV{CUDACXX} "${CMAKE_CUDA_COMPILER}")
 endif()
-if(NOT TFTRT_OPS_CUDA_ARCHS STREQUAL "none")
-  check_language(CUDA)
-endif()
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/cuda_config.py"
+                OUTPUT_VARIABLE tftrt_ops_cuda COMMAND_ERROR_IS_FATAL ANY)
+string(JSON TFTRT_OPS_CUDA_ARCHS GET "${tftrt_ops_cuda}" archs)
+string(JSON tftrt_ops_nvcc GET "${tftrt_ops_cuda}" nvcc)
 
-if(CMAKE_CUDA_COMPILER AND NOT TFTRT_OPS_CUDA_ARCHS STREQUAL "none")
+if(TFTRT_OPS_CUDA_ARCHS)
+  # The last architecture also gets PTX, for later GPUs.
   string(REPLACE "," "-real;" CMAKE_CUDA_ARCHITECTURES "${TFTRT_OPS_CUDA_ARCHS}")
+  set(ENV{CUDACXX} "${tftrt_ops_nvcc}")
+  # PyPI's nvcc looks for its runtime in lib64, and its package puts it in lib.
+  if(tftrt_ops_nvcc MATCHES "^(.*/nvidia/cu[0-9]+)/bin/nvcc$")
+    set(ENV{LIBRARY_PATH} "${CMAKE_MATCH_1}/lib")
+    link_directories("${CMAKE_MATCH_1}/lib")
+  endif()
   enable_language(CUDA)
   set(TFTRT_WITH_CUDA 1)
 else()
-  message(WARNING "No nvcc is in use, so this build is CPU-only: no GPU kernels and no engines.")
-  set(TFTRT_OPS_CUDA_ARCHS "")
+  message(STATUS "This build is CPU-only: no GPU kernels and no engines.")
   set(TFTRT_WITH_CUDA 0)
 endif()
 

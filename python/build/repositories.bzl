@@ -1,8 +1,5 @@
 """Describes this machine's CUDA and TensorFlow to Bazel. Nothing is downloaded."""
 
-# As in cc/cmake/tftrt_ops.cmake.
-_DEFAULT_ARCHS = "75,80,90"
-
 _PUBLIC = 'package(default_visibility = ["//visibility:public"])\n'
 
 def _run(ctx, *command):
@@ -11,33 +8,37 @@ def _run(ctx, *command):
         fail("%s failed: %s" % (command[0], result.stderr))
     return result
 
+def _python(ctx):
+    return ctx.os.environ.get("PYTHON_BIN_PATH") or ctx.which("python3")
+
 def _static_runtime(ctx, nvcc):
-    # A dry run lists the folders that nvcc links from.
+    # A dry run lists the folders that nvcc links from. PyPI's says lib64 where it has lib.
     for word in _run(ctx, nvcc, "--dryrun", "any.o").stderr.replace('"', " ").split(" "):
-        library = word[2:] + "/libcudart_static.a"
-        if word.startswith("-L") and ctx.path(library).exists:
-            return library
+        for folder in [word[2:], word[2:].removesuffix("64")] if word.startswith("-L") else []:
+            if ctx.path(folder + "/libcudart_static.a").exists:
+                return folder + "/libcudart_static.a"
     fail("%s has no libcudart_static.a" % nvcc)
 
 def _cuda_repository(ctx):
-    archs = ctx.os.environ.get("TFTRT_OPS_CUDA_ARCHS") or _DEFAULT_ARCHS
-    nvcc = None if archs == "none" else ctx.os.environ.get("CUDACXX") or ctx.which("nvcc")
+    cuda = json.decode(_run(ctx, _python(ctx), ctx.path(ctx.attr._cuda_config)).stdout)
+    archs, nvcc = cuda["archs"], cuda["nvcc"]
     if nvcc:
         version = _run(ctx, nvcc, "--version").stdout.rpartition(", V")[2].partition("\n")[0]
         ctx.symlink(_static_runtime(ctx, nvcc), "libcudart_static.a")
     else:
-        print("No nvcc is in use, so this build is CPU-only: no GPU kernels and no engines.")
-        version, archs = "", ""
+        print("This build is CPU-only: no GPU kernels and no engines.")
+        version = ""
     ctx.file("cuda.json", json.encode({"cuda": version, "cuda_archs": archs}))
-    ctx.file("config.bzl", "NVCC = %r\nARCHS = %r\n" % (str(nvcc or ""), archs.split(",")))
+    ctx.file("config.bzl", "NVCC = %r\nARCHS = %r\n" % (nvcc, archs.split(",")))
     ctx.file("BUILD", _PUBLIC + """
 cc_library(name = "runtime", srcs = glob(["*.a"]), linkopts = ["-ldl", "-lrt", "-pthread"])
 """)
 
 cuda_repository = repository_rule(
     _cuda_repository,
-    doc = "The nvcc in CUDACXX or on PATH, and the architectures in TFTRT_OPS_CUDA_ARCHS.",
-    environ = ["CUDACXX", "PATH", "TFTRT_OPS_CUDA_ARCHS"],
+    doc = "The nvcc and the architectures that cuda_config.py chooses.",
+    attrs = {"_cuda_config": attr.label(default = "//:cc/cmake/cuda_config.py")},
+    environ = ["CUDACXX", "CUDA_HOME", "PATH", "PYTHON_BIN_PATH", "TFTRT_OPS_CUDA_ARCHS"],
     local = True,
 )
 
@@ -57,7 +58,7 @@ cc_library(
 """
 
 def _tensorflow_repository(ctx):
-    python = ctx.os.environ.get("PYTHON_BIN_PATH") or ctx.which("python3")
+    python = _python(ctx)
     tf = json.decode(_run(ctx, python, ctx.path(ctx.attr._tf_config)).stdout)
     ctx.symlink(tf["include"], "include")
     for library in ["libtensorflow_cc.so.2", "libtensorflow_framework.so.2"]:

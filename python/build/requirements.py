@@ -1,20 +1,23 @@
-"""The package's requirements, which depend on the TensorFlow that it is compiled for.
+"""The requirements of the package and of its build, which depend on the user's TensorFlow and GPU.
 
-scikit-build-core calls the last two functions, as pyproject.toml tells it to.
+scikit-build-core calls the last three functions, as pyproject.toml tells it to.
 """
 
 import importlib.metadata
 import os
 import re
+import runpy
 import site
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 Release = tuple[int, int]
 
 _OLDEST = (2, 17)  # It is also the default, as the only one with TF-TRT.
 _VARIABLE = "TFTRT_OPS_TENSORFLOW"
+_CUDA_CONFIG = Path(__file__).parents[2] / "cc/cmake/cuda_config.py"
 
 
 def release_of(version: str) -> Release:
@@ -23,19 +26,21 @@ def release_of(version: str) -> Release:
     return int(found[1]), int(found[2])
 
 
-def _installed() -> Release | None:
-    """pip takes the user's packages off sys.path while it builds, so their folders are added."""
-    user = [site.getusersitepackages()] if sys.prefix == sys.base_prefix else []
-    folders = [*sys.path, *user, *site.getsitepackages()]
-    for name in ("tensorflow", "tensorflow-cpu"):
-        for found in importlib.metadata.distributions(name=name, path=folders):
-            return release_of(found.version)
+def users_folders() -> list[str]:
+    """Where the user's packages are. pip takes these off sys.path while it builds."""
+    personal = [site.getusersitepackages()] if sys.prefix == sys.base_prefix else []
+    return [*personal, *site.getsitepackages()]
+
+
+def _installed(name: str) -> Release | None:
+    for found in importlib.metadata.distributions(name=name, path=[*sys.path, *users_folders()]):
+        return release_of(found.version)
     return None
 
 
 def _chosen() -> Release:
     if not (asked := os.environ.get(_VARIABLE)):
-        return max(_installed() or _OLDEST, _OLDEST)
+        return max(_installed("tensorflow") or _installed("tensorflow-cpu") or _OLDEST, _OLDEST)
     if release_of(asked) < _OLDEST:
         sys.exit(f"{_VARIABLE} must be 2.17 or later, got {asked}.")
     return release_of(asked)
@@ -52,8 +57,15 @@ def dependencies(release: Release, settings: Mapping[str, Any]) -> list[str]:
 
 
 def get_requires_for_dynamic_metadata(settings: Mapping[str, Any]) -> list[str]:
-    return [_tensorflow(_chosen())]
+    nvcc: list[str] = runpy.run_path(str(_CUDA_CONFIG))["build_requirements"]()
+    # The build reads an installed TensorFlow where it lies, and spares a second copy of 2 GB.
+    return nvcc if _installed("tensorflow") == _chosen() else [*nvcc, _tensorflow(_chosen())]
 
 
 def dynamic_metadata(settings: Mapping[str, Any], project: Mapping[str, Any]) -> dict[str, Any]:
     return {"dependencies": dependencies(_chosen(), settings)}
+
+
+def dynamic_wheel(settings: Mapping[str, Any]) -> dict[str, bool]:
+    """Keeps an sdist from promising the TensorFlow of the host that packed it."""
+    return {"dependencies": True}

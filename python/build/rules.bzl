@@ -59,7 +59,8 @@ def _wheel(ctx):
     ctx.actions.run(
         executable = ctx.file._python,
         arguments = [args],
-        inputs = ctx.files.contents + ctx.files.metadata + [ctx.file._packer, ctx.file._requirements, ctx.file.pyproject],
+        inputs = ctx.files.contents + ctx.files.metadata + [ctx.file.pyproject],
+        tools = [ctx.file._packer, ctx.file._requirements],
         outputs = [folder],
         mnemonic = "PackWheel",
         use_default_shell_env = True,

@@ -1,5 +1,6 @@
 """Prints, as JSON, what a build needs to know about the installed TensorFlow."""
 
+import importlib
 import json
 import os
 import sys
@@ -7,6 +8,7 @@ import sys
 
 def describe() -> dict[str, object]:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    sys.path += importlib.import_module("requirements").users_folders()  # It lies beside this.
     try:
         import tensorflow as tf
     except ImportError:

@@ -24,7 +24,7 @@ def files_in(folder, *patterns):
 def test_installs_the_sources_the_libraries_and_the_headers():
     shims = {f"lib/shim/lib{name}.so.8.6.1" for name in ("nvinfer", "nvinfer_plugin")}
     built = {"lib/build.json", "lib/libtftrt_ops.so", "lib/libtftrt_plugins.so", *shims}
-    headers = files_in(ROOT, "cc/core/*.h", "cc/core/*.cuh", "cc/cmake/*.cmake")
+    headers = files_in(ROOT, "cc/core/*.h", "cc/core/*.cuh", "cc/cmake/*")
     expected = files_in(ROOT / "tftrt_ops", "**/*") | built | {f"include/{h}" for h in headers}
     assert files_in(library.package_dir(), "**/*") == expected
 

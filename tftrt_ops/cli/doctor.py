@@ -45,7 +45,7 @@ def _linked_tensorrt() -> str:
 def _cuda() -> str:
     build = tftrt_ops.build_info()
     if not build["cuda"]:
-        raise SetupError("This build is CPU-only. For GPU kernels, reinstall with nvcc on PATH.")
+        raise SetupError("This build is CPU-only. For GPU kernels, reinstall on a GPU host.")
     return f"built by nvcc {build['cuda']} for {build['cuda_archs']}"
 
 
@@ -61,7 +61,12 @@ def _gpu() -> str:
         host.require_supported_gpu()
         return name
     if _has_nvidia_gpu():
-        raise SetupError("TensorFlow cannot use the GPU. Run: pip install 'tensorflow[and-cuda]'")
+        import tensorflow as tf
+
+        raise SetupError(
+            "TensorFlow cannot use the GPU. "
+            f"Run: pip install 'tensorflow[and-cuda]=={tf.__version__}'"
+        )
     raise SetupError("There is none, so converted models run through their native segments.")
 
 

@@ -55,4 +55,4 @@ def require_engine_support() -> None:
     require_supported_gpu()
     tensorrt.require()  # Without it, TF-TRT would abort at the first engine.
     if not library.build_info()["cuda"]:
-        raise SetupError("This build has no CUDA kernels. Reinstall tftrt-ops with nvcc on PATH.")
+        raise SetupError("This build has no CUDA kernels. Reinstall tftrt-ops on this host.")

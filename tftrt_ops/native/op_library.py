@@ -7,6 +7,11 @@ from types import ModuleType
 from tftrt_ops.errors import SetupError
 from tftrt_ops.native import library, tensorrt
 
+
+def _release(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
 # Before TensorFlow, which would log that it is missing, and before the op library, whose own
 # search does not know sys.path.
 if library.build_info()["tftrt"]:
@@ -15,11 +20,10 @@ if library.build_info()["tftrt"]:
 try:
     import tensorflow as tf
 except ModuleNotFoundError as error:
-    raise SetupError("tftrt_ops needs TensorFlow. Run: pip install 'tensorflow==2.17.*'") from error
-
-
-def _release(version: str) -> str:
-    return ".".join(version.split(".")[:2])
+    _wanted = _release(library.build_info()["tensorflow"])
+    raise SetupError(
+        f"tftrt_ops needs TensorFlow. Run: pip install 'tensorflow=={_wanted}.*'"
+    ) from error
 
 
 def check_tensorflow() -> None:
