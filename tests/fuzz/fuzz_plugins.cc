@@ -70,9 +70,22 @@ int32_t SizeFrom(uint8_t byte) {
   return byte < 252 ? byte : kLarge[byte - 252];
 }
 
+// Of a serialized plugin. An open op's attributes decide it.
+int InputCount(std::string_view bytes) {
+  std::string name;
+  Values values;
+  Require(Deserialize(bytes, name, values).ok());
+  for (auto it = values.begin(); it != values.end();) {
+    it = it->first[0] == '_' ? values.erase(it) : std::next(it);  // The plugin's own options.
+  }
+  std::unique_ptr<Op> op;
+  Require(Op::Create(*FindOp(name), std::move(values), op).ok());
+  return op->spec().inputs.size();
+}
+
 // Each input takes a byte for its type and format, one for its rank, and one for each size.
-void Build(IPluginV2Ext& plugin, const OpSpec& spec, Input script) {
-  const int inputs = spec.inputs.size(), outputs = plugin.getNbOutputs();
+void Build(IPluginV2Ext& plugin, int inputs, Input script) {
+  const int outputs = plugin.getNbOutputs();
   const bool dynamic = plugin.getTensorRTVersion() >> 24 == int(PluginVersion::kV2_DYNAMICEXT);
   auto* const explicit_batch = dynamic ? static_cast<IPluginV2DynamicExt*>(&plugin) : nullptr;
   auto* const implicit_batch = dynamic ? nullptr : static_cast<IPluginV2IOExt*>(&plugin);
@@ -158,8 +171,7 @@ void Fuzz(Input input) {
   clone->getWorkspaceSize(3);
   clone->enqueue(3, buffers, buffers, nullptr, nullptr);
 
-  const OpSpec& spec = *FindOp(creator.getPluginName());
-  if (!spec.open) Build(static_cast<IPluginV2Ext&>(*clone), spec, script);
+  Build(static_cast<IPluginV2Ext&>(*clone), InputCount({bytes.data(), bytes.size()}), script);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ from pathlib import Path
 from tftrt_ops.native import interface, serialization
 
 GOLDEN = Path(__file__).parents[1] / "golden"
+PROGRAM = (GOLDEN / "v1" / "cuda_op.txt").read_text()
 SCRIPT_SIZE = 31
 FLOAT, INT32 = 0, 3  # TensorRT's data types.
 FLOAT64_FIELD, INT32_FIELD, CHAR_FIELD = 2, 5, 6
@@ -33,6 +34,7 @@ EXAMPLES = {
         [IMAGE, (FLOAT, [2, 4]), (INT32, [2]), (INT32, [3, 5])],
         [{"method": "nearest", "extrapolation_value": 0.5, "T": "float32"}],
     ),
+    "TftrtCudaOp": ([(FLOAT, [2, 3]), (INT32, [2, 3])], [{"program": PROGRAM}]),
     "TftrtDynamicStridedSlice": (
         [IMAGE, BOUND, BOUND, BOUND],
         [{"axes": [1]}, {"axes": [-1], "size": [4], "fill_value": 0.5, "T": "float32"}],
@@ -76,7 +78,8 @@ def as_fields(values: dict[str, serialization.Value]) -> bytes:
     parts = []
     for name, value in values.items():
         if isinstance(value, str):
-            body = bytes([CHAR_FIELD, len(value)]) + value.encode()
+            text = value.encode()[:255]  # Its length takes one byte.
+            body = bytes([CHAR_FIELD, len(text)]) + text
         elif isinstance(value, float):
             body = struct.pack("<BBd", FLOAT64_FIELD, 1, value)
         else:
@@ -114,9 +117,8 @@ def engine_file_seeds() -> Iterator[bytes]:
 
 
 def cuda_op_seeds() -> Iterator[bytes]:
-    program = (GOLDEN / "v1" / "cuda_op.txt").read_bytes()
-    for half, text in itertools.product((0, 1), (program, re.sub(b"fill.*\n", b"", program))):
-        yield bytes([half, 5, 3, 0, 2, 5, 3]).ljust(16, b"\2") + text
+    for half, text in itertools.product((0, 1), (PROGRAM, re.sub("fill.*\n", "", PROGRAM))):
+        yield bytes([half, 5, 3, 0, 2, 5, 3]).ljust(16, b"\2") + text.encode()
 
 
 if __name__ == "__main__":

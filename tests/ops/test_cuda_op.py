@@ -124,6 +124,14 @@ def test_a_compile_error_names_the_users_line():
         tftrt_ops.cuda_op(source)(lambda x: x)(X)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32])
+def test_an_attribute_takes_the_type_of_its_parameter(dtype):
+    source = COPY.replace("int size", "int size, T shift").replace("= x[i]", "= x[i] + shift")
+    op = tftrt_ops.cuda_op(source)(lambda x, shift=-3: x + shift)
+    word = re.search(r"launch .* i64:(\S+)", program_of(op, X.astype(dtype)))[1]
+    assert np.int64([word]).view(dtype)[0] == -3
+
+
 def launching(*args, kernel="copy", **sizes):
     def launch(gpu, x):
         named = {"x": x, "y": gpu.output(x.shape), "n": x.size}
@@ -197,7 +205,7 @@ def test_sizes_compute_as_python_does():
     def sizes(n, m):
         return (
             (n + 2) * m - 1,
-            20 // m + n % m,
+            20 // m + n % m + 7 % m,
             shape_rules.maximum(-n + 4, shape_rules.ceil_div(n, m)),
         )
 

@@ -47,6 +47,9 @@ class Size:
     def __mod__(self, other: Size | int) -> Size | int:
         return self - self // other * other
 
+    def __rmod__(self, other: int) -> Size | int:
+        return other - other // self * self
+
     def __neg__(self) -> Size | int:
         return 0 - self
 

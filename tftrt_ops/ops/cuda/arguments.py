@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import numbers
 import operator
-import struct
 from typing import TypeAlias
 
 import numpy as np
@@ -54,7 +53,17 @@ def _pointer(buffer: Buffer | None, parameter: Parameter) -> Buffer | str | None
     return buffer if element == C_TYPES[buffer.dtype] or element not in _ELEMENTS else None
 
 
+def _float(value: Size | float, bits: int) -> str | None:
+    if isinstance(value, Size):
+        return None
+    with np.errstate(over="ignore"):
+        stored = np.array(value, f"<f{bits // 8}").tobytes()
+    return _bits(int.from_bytes(stored, "little"))
+
+
 def _number(value: Size | float, parameter: Parameter) -> str | None:
+    if parameter.cpp == "__half":  # To PTX it is a struct.
+        return _float(value, 16)
     if not parameter.ptx or parameter.cpp.endswith("*"):
         return None
     kind, bits = parameter.ptx[0], int(parameter.ptx[1:])
@@ -62,11 +71,7 @@ def _number(value: Size | float, parameter: Parameter) -> str | None:
     # Bits alone do not say what they stand for, so the value does.
     untyped = kind == "b" and not parameter.cpp
     if kind == "f" or parameter.cpp in ("float", "double") or (untyped and not is_whole):
-        if isinstance(value, Size) or bits < 32:
-            return None
-        with np.errstate(over="ignore"):
-            stored = np.array(value, f"<f{bits // 8}").tobytes()
-        return _bits(struct.unpack("<Q", stored.ljust(8, b"\0"))[0])
+        return _float(value, bits) if bits >= 32 else None
     if isinstance(value, Size):
         return f"i{bits}:{formula(value)}" if bits >= 32 else None
     half = 2 ** (bits - 1)
