@@ -67,6 +67,8 @@ def fit(sample: Any, specs: Specs) -> Sample:
     fitted = {}
     for name, spec in specs.items():
         array = np.asarray(given[name])
+        if array.dtype.kind in "SU":  # NumPy's own strings lose their trailing zero bytes.
+            array = np.asarray(given[name], object)
         if not spec.shape.is_compatible_with(array.shape):
             raise InputError(f"input {name} must have the shape {spec.shape}, got {array.shape}")
         fitted[name] = tf.constant(_cast(name, array, spec.dtype), spec.dtype)

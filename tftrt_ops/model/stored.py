@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops.op_selector import UnliftableError
 from tensorflow.python.saved_model import loader_impl
 
 from tftrt_ops.errors import InputError, LoadError
@@ -68,7 +69,7 @@ class StoredModel:
         """`tf.saved_model.load`, of the model or of a folder that stands for it."""
         try:
             return tf.saved_model.load(str(view or self.literal_path), self.tags, options)
-        except (tf.errors.OpError, OSError, LookupError) as error:
+        except (tf.errors.OpError, OSError, LookupError, UnliftableError) as error:
             raise LoadError(f"TensorFlow cannot load {self.path}: {error}") from error
 
 

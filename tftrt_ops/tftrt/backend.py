@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from tftrt_ops.model.settings import Settings
 from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.native import host
 from tftrt_ops.ops import registry
-from tftrt_ops.tftrt import building, engines, freezing, nodes, observing, segmenting
+from tftrt_ops.tftrt import building, engines, exporting, nodes, observing, segmenting
 from tftrt_ops.tftrt.converter import TrtGraphConverterV2
 from tftrt_ops.tftrt.engines import builder_held
 from tftrt_ops.tftrt.loading import open_model
@@ -130,8 +129,8 @@ def _wiring(function: Any) -> graphs.Wiring:
     return graphs.Wiring(graph.as_graph_def(), inputs, outputs)
 
 
-def _outcome(signatures: Mapping[str, _Converted], settings: Settings) -> Outcome:
-    notes = [note for done in signatures.values() for note in done.notes]
+def _outcome(signatures: Mapping[str, _Converted], settings: Settings, first: list[str]) -> Outcome:
+    notes = first + [note for done in signatures.values() for note in done.notes]
     if settings.optimization_level is not None:
         notes.append(
             "optimization_level has no effect: TF-TRT always builds at TensorRT's default."
@@ -139,32 +138,19 @@ def _outcome(signatures: Mapping[str, _Converted], settings: Settings) -> Outcom
     return Outcome({key: done.report for key, done in signatures.items()}, notes)
 
 
-def _save(
-    job: Job, functions: Mapping[str, Any], saved_engines: Mapping[str, Any], target: Path
-) -> None:
-    root = freezing.root_for(job.loaded, functions.values())
-    root.trt_engine_resources = dict(saved_engines)
-    tf.saved_model.save(root, str(target), dict(functions))
-    source = job.source.path
-    for folder in ("assets", "assets.extra"):
-        for file in (path for path in (source / folder).rglob("*") if path.is_file()):
-            kept = target / file.relative_to(source)
-            if not kept.exists():
-                kept.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, kept)
-
-
 def preview(job: Job) -> Outcome:
+    notes = exporting.require_whole(job)
     signatures = {key: _preview(job, key) for key in job.samples}
     wirings = {
         key: functools.partial(_wiring, done.converter.function)
         for key, done in signatures.items()
         if done.converter
     }
-    return dataclasses.replace(_outcome(signatures, job.settings), wirings=wirings)
+    return dataclasses.replace(_outcome(signatures, job.settings, notes), wirings=wirings)
 
 
 def write(job: Job, folder: Path) -> Outcome:
+    notes = exporting.require_whole(job)
     functions, saved_engines, signatures = dict(job.loaded.signatures), {}, {}
     with files.scratch() as work:
         for key in job.samples:
@@ -173,8 +159,8 @@ def write(job: Job, folder: Path) -> Outcome:
                 functions[key], exported = converter.export(work, job.settings.save_engines)
                 saved_engines.update(exported)
         job.progress("Saving")
-        _save(job, functions, saved_engines, folder)
-    return _outcome(signatures, job.settings)
+        exporting.save(job, functions, saved_engines, folder)
+    return _outcome(signatures, job.settings, notes)
 
 
 def describe(model: StoredModel) -> tuple[str, list[Engine]]:
