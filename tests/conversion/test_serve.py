@@ -1,34 +1,39 @@
-"""The serve command with the real Triton and its real clients, on loopback."""
+"""The serve command with Triton's own clients, on loopback."""
 
 import concurrent.futures
 import contextlib
+import gzip
 import http.client
 import importlib.util
 import json
 import os
+import queue
 import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tftrt_ops
 from tftrt_ops import serving
-from tftrt_ops.model import files
+from tftrt_ops.runtime import evidence
 from tftrt_ops.serving import endpoint
 
 HOST = "127.0.0.1"
 ROWS = tf.TensorSpec([None, 4], name="x")
+CENTRE, JSON_LENGTH = "/v2/models/model.centre/infer", "Inference-Header-Content-Length"
 TABLE = np.arange(10, dtype=np.float32) * 2
 
-needs_triton = pytest.mark.skipif(
-    not importlib.util.find_spec("pytriton"), reason="needs the extra [serve]"
+needs_extra = pytest.mark.skipif(
+    not importlib.util.find_spec("uvloop"), reason="needs the extra [serve]"
 )
 
 
@@ -62,9 +67,53 @@ def free_ports():
         )
 
 
-class Running:
-    def __init__(self, model, scratch, *options):
-        self.ports, self.scratch = free_ports(), scratch
+def api(protocol):
+    return importlib.import_module(f"tritonclient.{protocol}")
+
+
+def inputs(protocol, **arrays):
+    made, module = [], api(protocol)
+    for name, array in arrays.items():
+        made.append(module.InferInput(name, array.shape, module.np_to_triton_dtype(array.dtype)))
+        made[-1].set_data_from_numpy(array)
+    return made
+
+
+class Client:
+    def __init__(self):
+        self.ports = free_ports()
+        self.settings = serving.Settings(**{f"{kind}_port": p for kind, p in self.ports.items()})
+
+    def request(self, path, body=None, kind="http", headers=None):
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.ports[kind], 60)) as link:
+            link.request("GET" if body is None else "POST", path, body, headers or {})
+            response = link.getresponse()
+            return response.status, response.read().decode()
+
+    def connect(self, protocol):
+        return api(protocol).InferenceServerClient(f"{HOST}:{self.ports[protocol]}")
+
+    def infer(self, model, protocol="grpc", **arrays):
+        with self.connect(protocol) as client:
+            return client.infer(model, inputs(protocol, **arrays))
+
+    def call(self, message, method="ModelInfer", **options):
+        """Sends any bytes over gRPC, and gives the status and the answer or the error."""
+        with grpc.insecure_channel(f"{HOST}:{self.ports['grpc']}") as channel:
+            path = method if "/" in method else f"/inference.GRPCInferenceService/{method}"
+            try:
+                return "OK", channel.unary_unary(path)(message, timeout=60, **options)
+            except grpc.RpcError as error:
+                return error.code().name, error.details()
+
+    def executions(self, model):
+        text = self.request("/metrics", kind="metrics")[1]
+        return int(re.search(rf'nv_inference_exec_count{{model="{model}".*}} (\d+)', text)[1])
+
+
+class Running(Client):
+    def __init__(self, model, *options):
+        super().__init__()
         command = [sys.executable, "-m", "tftrt_ops", "serve", str(model), *options]
         command += [f"--{kind}-port={port}" for kind, port in self.ports.items()]
         self.process = subprocess.Popen(
@@ -72,7 +121,6 @@ class Running:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env={**os.environ, "TMPDIR": str(scratch)},
             start_new_session=True,
         )
         self.log = ""
@@ -83,36 +131,28 @@ class Running:
             assert line, self.log
             self.log += line
 
-    def request(self, path, body=None, kind="http", headers=None):
-        with contextlib.closing(http.client.HTTPConnection(HOST, self.ports[kind], 60)) as link:
-            link.request("GET" if body is None else "POST", path, body, headers or {})
-            response = link.getresponse()
-            return response.status, response.read().decode()
+    @contextlib.contextmanager
+    def taking_at_most(self, mib):
+        folder = Path(f"/proc/{self.process.pid}")
 
-    def infer(self, model, protocol="grpc", **arrays):
-        api = importlib.import_module(f"tritonclient.{protocol}")
-        inputs = []
-        for name, array in arrays.items():
-            inputs.append(api.InferInput(name, array.shape, api.np_to_triton_dtype(array.dtype)))
-            inputs[-1].set_data_from_numpy(array)
-        with api.InferenceServerClient(f"{HOST}:{self.ports[protocol]}") as client:
-            return client.infer(model, inputs)
+        def peak():
+            return int(re.search(r"VmHWM:\s*(\d+)", (folder / "status").read_text())[1]) >> 10
 
-    def executions(self, model):
-        text = self.request("/metrics", kind="metrics")[1]
-        return int(re.search(rf'nv_inference_exec_count{{model="{model}".*}} (\d+)', text)[1])
+        (folder / "clear_refs").write_text("5")  # The peak starts again from the present size.
+        before = peak()
+        yield
+        assert peak() - before <= mib
+        assert self.request("/v2/models/model/ready")[0] == 200
 
 
 @contextlib.contextmanager
 def running(model, *options):
-    # Not pytest's folders, whose paths are too long for a Unix socket.
-    with files.scratch() as scratch:
-        server = Running(model, scratch, *options)
-        try:
-            yield server
-        finally:
-            server.process.terminate()
-            server.process.communicate(timeout=60)
+    server = Running(model, *options)
+    try:
+        yield server
+    finally:
+        server.process.terminate()
+        server.process.communicate(timeout=60)
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +176,7 @@ def server(model):
         yield started
 
 
-@needs_triton
+@needs_extra
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
 def test_answers(server, protocol):
     x = rows(3)
@@ -146,19 +186,29 @@ def test_answers(server, protocol):
     assert text.tolist() == ["hello Zoë".encode()]
 
 
-@needs_triton
+@needs_extra
 @pytest.mark.gpu
-def test_engines_answer_the_requests(tmp_path, monkeypatch):
+@pytest.mark.tensorrt
+def test_engines_answer_the_requests(tmp_path):
     plain = save(tmp_path / "plain", serving_default=(rowwise, ROWS))
-    tftrt_ops.convert(plain, tmp_path / "out", [{"x": rows(1)}, {"x": rows(8)}], strict=True)
-    monkeypatch.setenv("TF_TRT_ALLOW_ENGINE_NATIVE_SEGMENT_EXECUTION", "0")
-    with running(tmp_path / "out", "--strict") as server:
-        server.wait_until_serving()
-        for x in (rows(3, seed) for seed in range(12)):
-            np.testing.assert_allclose(server.infer("model", x=x).as_numpy("y"), 2 * x + 1, 1e-6)
+    given = [{"x": rows(1)}, {"x": rows(8)}]
+    tftrt_ops.convert(plain, tmp_path / "out", given, strict=True, optimization_level=0)
+    model, client = tftrt_ops.load(tmp_path / "out", strict=True), Client()
+    batch = [rows(1 + seed % 3, seed) for seed in range(120)]
+    with (
+        serving.serve(model, client.settings),
+        evidence.engines_must_run(model.engine_names) as watch,
+        concurrent.futures.ThreadPoolExecutor(8) as pool,
+    ):
+        for protocol in ("http", "grpc"):
+            asked = [pool.submit(client.infer, "model", protocol, x=x) for x in batch]
+            for x, answer in zip(batch, asked, strict=True):
+                np.testing.assert_allclose(answer.result().as_numpy("y"), 2 * x + 1, 1e-6)
+        [calls] = watch.calls().values()
+        assert calls.ran == client.executions("model") > 0
 
 
-@needs_triton
+@needs_extra
 def test_health_and_metadata(server):
     for path in ("/v2/health/live", "/v2/health/ready", "/v2/models/model/ready"):
         assert server.request(path)[0] == 200
@@ -167,7 +217,7 @@ def test_health_and_metadata(server):
     assert server.request("/v2/repository/models/model/unload", "{}")[0] == 403
 
 
-@needs_triton
+@needs_extra
 def test_listens_on_loopback_only(server):
     addresses = {port: set() for port in server.ports.values()}
     for table in filter(os.path.exists, ("/proc/net/tcp", "/proc/net/tcp6")):
@@ -179,7 +229,7 @@ def test_listens_on_loopback_only(server):
     assert list(addresses.values()) == [{"0100007F"}] * 3
 
 
-@needs_triton
+@needs_extra
 def test_joins_requests_up_to_the_rows_that_the_engines_cover(server):
     assert "Model model: batches of up to 8 rows" in server.log
     before, batch = server.executions("model"), [rows(2, seed) for seed in range(8)]
@@ -191,7 +241,7 @@ def test_joins_requests_up_to_the_rows_that_the_engines_cover(server):
         server.infer("model", x=rows(9))
 
 
-@needs_triton
+@needs_extra
 def test_a_model_that_mixes_rows_answers_each_request_alone(server):
     batch = [rows(2, seed) for seed in range(4)]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -199,7 +249,7 @@ def test_a_model_that_mixes_rows_answers_each_request_alone(server):
     np.testing.assert_allclose(answers, [x - x.mean(0) for x in batch], atol=1e-6)
 
 
-@needs_triton
+@needs_extra
 def test_a_bad_request_does_not_fail_the_rest_of_its_batch(server):
     before = server.executions("model.look_up")
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
@@ -212,7 +262,7 @@ def test_a_bad_request_does_not_fail_the_rest_of_its_batch(server):
     assert server.executions("model.look_up") - before < 3
 
 
-@needs_triton
+@needs_extra
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
 def test_the_size_limit(server, protocol):
     assert server.infer("model.centre", protocol, x=rows(2**16)).as_numpy("y").shape == (2**16, 4)
@@ -225,7 +275,7 @@ def body(**changes):
     return json.dumps({"inputs": [tensor]})
 
 
-@needs_triton
+@needs_extra
 @pytest.mark.parametrize(
     "malformed",
     [
@@ -242,22 +292,193 @@ def body(**changes):
         body(data=[0]),
         body(data=[0] * 9),
         body(data=["a"] * 4),
+        body(data=[True] * 4),
+        body(data=[[0, 1], 2, 3]),
+        body(data=[10**400] * 4),
+        body(data=None),
+        body(shape=[1.0, 4]),
+        body(shape=[2**40, 4]),
+        body(shape=[2**64, 4]),
+        body(shape=[0, 4], data=[]),
+        body(name=["x"]),
+        body(parameters={"binary_data_size": 16}),
+        body(parameters={"binary_data_size": -1}),
+        '{"inputs": [1]}',
+        body()[:-1] + ', "outputs": [{"name": "z"}]}',
+        body()[:-1] + ', "outputs": [{"name": "y", "parameters": {"classification": -1}}]}',
+        pytest.param("[" * 50_000, id="deep"),
     ],
 )
 def test_a_malformed_request_gets_an_error_and_the_server_goes_on(server, malformed):
     status, text = server.request("/v2/models/model/infer", malformed)
-    assert status >= 400 and json.loads(text)["error"]
+    assert status == 400 and json.loads(text)["error"]
     assert server.request("/v2/models/model/ready")[0] == 200
 
 
-@needs_triton
+@needs_extra
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {JSON_LENGTH: "-1"},
+        {JSON_LENGTH: "9" * 5000},
+        {JSON_LENGTH: "9"},
+        {"Content-Encoding": "gzip"},
+    ],
+)
+def test_headers_that_do_not_fit_the_body(server, headers):
+    assert server.request("/v2/models/model/infer", body(), headers=headers)[0] == 400
+
+
+def message(model="model.centre", name="x", datatype="FP32", shape=(1, 4), raw=(), **contents):
+    tensor = {"name": name, "datatype": datatype, "shape": shape, "contents": contents}
+    request = api("grpc").service_pb2.ModelInferRequest
+    return request(model_name=model, inputs=[tensor], raw_input_contents=raw).SerializeToString()
+
+
+@needs_extra
+def test_a_malformed_message_is_an_invalid_argument(server):
+    greet = ("model.greet", "who", "BYTES", [1])
+    for malformed in (
+        b"\xff",
+        b"\xff" * 2**20,
+        message(),
+        message(raw=[bytes(15)]),
+        message(raw=[bytes(16)] * 2),
+        message(shape=[-1, 4], raw=[bytes(16)]),
+        message(datatype="FP99"),
+        message(int_contents=[1] * 4),
+        message(*greet, raw=[b"\xff\xff\xff\xffa"]),
+        message(*greet, raw=[b"\0\0"]),
+        message(*greet, raw=[bytes(8)]),
+    ):
+        assert server.call(malformed)[0] == "INVALID_ARGUMENT", malformed[:99]
+    assert server.call(message("other"))[0] == "NOT_FOUND"
+
+
+@needs_extra
+@pytest.mark.parametrize("shape", [[2**40, 4], [2**26, 4], [0, 2**28]])
+def test_a_declared_shape_takes_no_memory(server, shape):
+    with server.taking_at_most(16):
+        status, text = server.request(CENTRE, body(shape=shape, data=[]))
+        assert status == 400 and "The limit is 1 MiB" in text
+        status, text = server.call(message(shape=shape, raw=[b""]))
+        assert status == "INVALID_ARGUMENT" and "The limit is 1 MiB" in text
+
+
+@needs_extra
+def test_a_large_request_is_not_held(server):
+    large = bytes(128 << 20)
+    with server.taking_at_most(32):
+        for sent, headers in (
+            (large, {}),
+            (iter([large]), {}),  # In chunks, with no length ahead.
+            (gzip.compress(large, 1), {"Content-Encoding": "gzip"}),
+        ):
+            status, text = server.request(CENTRE, sent, headers=headers)
+            assert status == 400 and "The limit is 1 MiB" in text
+        for compression in (None, grpc.Compression.Gzip):
+            assert server.call(large, compression=compression)[0] == "RESOURCE_EXHAUSTED"
+
+
+@needs_extra
+def test_a_request_that_would_swell_is_not_parsed(server):
+    with server.taking_at_most(16):
+        status, text = server.request(CENTRE, "[" + "{}," * 500_000 + "{}]")
+        assert status == 400 and "too many values" in text
+        for swelling in (b"\x2a\0" * 700_000, message(int64_contents=[1] * 1_500_000)):
+            assert "too many values" in server.call(swelling)[1]
+
+
+@needs_extra
+def test_a_full_queue_refuses_until_it_has_room(model, monkeypatch):
+    monkeypatch.setattr("tftrt_ops.serving.scheduler._MAX_WAITING_BYTES", 16)
+    client, entered, release = Client(), threading.Event(), threading.Event()
+
+    def stuck(*_):
+        entered.set()
+        release.wait(60)
+        raise MemoryError("none left")
+
+    with (
+        serving.serve(tftrt_ops.load(model), client.settings),
+        concurrent.futures.ThreadPoolExecutor(1) as pool,
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(endpoint.Endpoint, "_run", stuck)
+            first = pool.submit(client.request, CENTRE, body())
+            assert entered.wait(60)
+            second = client.request(CENTRE, body())
+            release.set()
+            assert second[0] == 503
+            assert first.result() == (500, '{"error":"MemoryError: none left"}')
+        assert client.request(CENTRE, body())[0] == 200
+        counts = client.request("/metrics", kind="metrics")[1]
+    for reason in ("REJECTED", "BACKEND"):
+        assert f'failure{{model="model.centre",reason="{reason}",version="1"}} 1\n' in counts
+
+
+@needs_extra
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_what_tritons_clients_can_ask(server, protocol):
+    x = np.float32([[0, 3, 1, 3], [4, 0, 5, 0]]).repeat(4, 0)
+    json_form = {"as_json": True} if protocol == "grpc" else {}
+    compression = {"compression_algorithm": "gzip"}
+    if protocol == "http":
+        compression = {f"{way}_compression_algorithm": "gzip" for way in ("request", "response")}
+    with server.connect(protocol) as client:
+        assert client.is_server_live() and client.is_server_ready()
+        assert client.is_model_ready("model", "1") and not client.is_model_ready("model", "2")
+        assert "binary_tensor_data" in client.get_server_metadata(**json_form)["extensions"]
+        assert client.get_model_metadata("model", **json_form)["outputs"][0]["name"] == "y"
+        config = client.get_model_config("model", **json_form)
+        assert config.get("config", config)["max_batch_size"] == 8
+        top = [api(protocol).InferRequestedOutput("y", class_count=2)]
+        answer = client.infer("model", inputs(protocol, x=x), "1", top, "mine", **compression)
+    assert answer.get_response(**json_form)["id"] == "mine"
+    classes = answer.as_numpy("y")[[0, -1]].tolist()
+    assert classes == [[b"7.000000:1", b"7.000000:3"], [b"11.000000:2", b"9.000000:0"]]
+
+
+@needs_extra
+def test_a_stream_is_batched_and_outlives_an_error(server):
+    answers, before = queue.Queue(), server.executions("model")
+    with server.connect("grpc") as client:
+        client.start_stream(lambda result, error: answers.put(error or result.as_numpy("y")))
+        client.async_stream_infer("other", inputs("grpc", x=rows(1)))
+        for seed in range(320):
+            client.async_stream_infer("model", inputs("grpc", x=rows(1, seed)))
+        assert "unknown model" in str(answers.get(timeout=60))
+        for seed in range(320):
+            np.testing.assert_allclose(answers.get(timeout=60), 2 * rows(1, seed) + 1, 1e-6)
+    assert server.executions("model") - before < 320
+
+
+@needs_extra
+def test_the_other_forms_of_a_request(server):
+    status, answer = server.call(message(shape=[2, 1], fp32_contents=[1, 3]))
+    raw = api("grpc").service_pb2.ModelInferResponse.FromString(answer).raw_output_contents
+    assert (status, raw[0]) == ("OK", np.float32([-1, 1]).tobytes())
+    assert server.call(b"", "/grpc.health.v1.Health/Check") == ("OK", b"\x08\x01")
+    bare = server.request("/v2/models/model.greet/infer", "you", headers={JSON_LENGTH: "0"})
+    assert bare[1].endswith("\x09\0\0\0hello you")
+    short = server.request("/v2/models/model.greet/generate", '{"who": "you"}')[1]
+    assert json.loads(short)["text"] == "hello you"
+    events = server.request("/v2/models/model.greet/generate_stream", '{"who": "you"}')[1]
+    assert events == f"data: {short}\n\n"
+    nested = server.request(CENTRE, body(shape=[2, 2], data=[[0, np.nan], [2, 3]]))[1]
+    np.testing.assert_equal(json.loads(nested)["outputs"][0]["data"], [-1, np.nan, 1, np.nan])
+    wide = body(name="ids", datatype="INT32", shape=[1, 1], data=[2**32])
+    assert "must be from" in server.request("/v2/models/model.look_up/infer", wide)[1]
+
+
+@needs_extra
 def test_plain_json_and_empty_tensors(server):
     status, text = server.request("/v2/models/model/infer", body())
     assert (status, json.loads(text)["outputs"][0]["data"]) == (200, [1, 3, 5, 7])
     assert server.infer("model.centre", x=rows(0)).as_numpy("y").shape == (0, 4)
 
 
-@needs_triton
+@needs_extra
 @pytest.mark.parametrize(
     ("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)]
 )
@@ -278,31 +499,7 @@ def test_ready_means_it_answers_and_stopping_finishes_requests(tmp_path, send, n
             send(server.process.pid, number)
         assert waiting.result()[0] == 200
         assert server.process.wait(60) == 0, server.process.stdout.read()
-        assert not list(server.scratch.glob("tftrt-ops-*"))
-        serving.Settings(**{f"{kind}_port": p for kind, p in server.ports.items()}).check_ports()
-
-
-@needs_triton
-def test_the_command_fails_when_triton_dies(tmp_path):
-    with running(save(tmp_path, serving_default=(rowwise, ROWS))) as server:
-        server.wait_until_serving()
-        pid = server.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        [triton] = [c for c in children if Path(f"/proc/{c}/comm").read_text() == "tritonserver\n"]
-        os.kill(int(triton), signal.SIGTERM)
-        assert server.process.wait(60) == 1
-        assert "Triton has stopped" in server.process.stdout.read()
-
-
-@needs_triton
-def test_a_backend_that_cannot_start_gives_its_cause(model, monkeypatch, tmp_path):
-    for name in ("backend_model.py", "wire.py"):
-        (tmp_path / name).write_text("raise ImportError('a broken package')")
-    monkeypatch.setattr(serving.server, "__file__", str(tmp_path / "server.py"))
-    settings = serving.Settings(**{f"{kind}_port": port for kind, port in free_ports().items()})
-    starting = serving.serve(tftrt_ops.load(model), settings)
-    with pytest.raises(tftrt_ops.SetupError, match="a broken package"), starting:
-        pass
+        server.settings.check_ports()
 
 
 def test_a_port_in_use_is_refused_before_the_model_loads(tmp_path):
@@ -334,6 +531,7 @@ def test_which_signatures_are_batched(tmp_path):
     ids = tf.TensorSpec([None], tf.int32, "x")
     cases = {
         "rowwise": (lambda x: tf.nn.softmax(x), ROWS, ""),
+        "half": (lambda x: x + 1, tf.TensorSpec([None, 4], tf.float16, "x"), ""),
         "softmax": (lambda x: tf.nn.softmax(x, 0), ROWS, "depends on the rest"),
         "cumsum": (lambda x: tf.cumsum(x), ids, "depends on the rest"),
         "reverse": (lambda x: x[::-1], ROWS, "depends on the rest"),
@@ -350,7 +548,9 @@ def test_which_signatures_are_batched(tmp_path):
     for key, (_, _, reason) in cases.items():
         assert found[f"m.{key}"].max_batch == (0 if reason else 32), key
         assert reason in found[f"m.{key}"].batching
-    assert "The signature unranked is not served: Triton needs the rank of the input x." in notes
+    assert (
+        "The signature unranked is not served: the protocol needs the rank of the input x." in notes
+    )
 
 
 @pytest.mark.parametrize(("asked", "granted"), [(None, 8), (4, 4), (100, 8), (0, 0)])

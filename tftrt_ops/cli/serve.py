@@ -1,4 +1,4 @@
-"""Serve a model over HTTP and gRPC with NVIDIA Triton."""
+"""Serve a model over HTTP and gRPC, with the KServe v2 protocol."""
 
 import argparse
 import signal
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace, progress: Progress) -> Result:
         args.max_request_mib,
     )
     settings.check_ports()
-    serving.require_triton()
+    serving.require_extra()
     _options.start(args, progress)
     progress("Loading the model")
     model = tftrt_ops.load(args.model, libraries=args.libraries, strict=args.strict)

@@ -1,7 +1,8 @@
-"""Serves a loaded model through NVIDIA Triton. Importing this does not import TensorFlow."""
+"""Serves a loaded model with the KServe v2 protocol. Importing this does not import TensorFlow."""
 
-from tftrt_ops.serving.server import Server, serve
+from tftrt_ops.serving.server import Server, require_extra, serve
 from tftrt_ops.serving.settings import Settings
-from tftrt_ops.serving.triton_setup import require_triton
 
-__all__ = ["Server", "Settings", "require_triton", "serve"]
+require_triton = require_extra  # Its earlier name.
+
+__all__ = ["Server", "Settings", "require_extra", "require_triton", "serve"]

@@ -8,13 +8,12 @@ import tensorflow as tf
 
 from tftrt_ops.model import compare, samples
 from tftrt_ops.model.report import Range
+from tftrt_ops.serving.tensors import Arrays
 
 DEFAULT_ROWS = 32  # Where no engine sets a limit.
 
 _SAME_KERNELS = 1e-5  # Calls of one shape differ only by the order of atomic sums.
 _FREE_EXTENT = 4
-
-Arrays = dict[str, Any]
 
 
 class NotBatchable(Exception):
@@ -86,7 +85,7 @@ def _check_rows_apart(function: Any, pool: Arrays, rows: int, tolerance: float) 
 
     def part(index: int, scale: int = 1) -> Arrays:
         cut = {name: array[index * rows : (index + 1) * rows] for name, array in pool.items()}
-        return {n: a * scale if a.dtype.kind == "f" else a for n, a in cut.items()}
+        return {n: a * a.dtype.type(scale) if a.dtype.kind == "f" else a for n, a in cut.items()}
 
     def answer(parts: list[Arrays], index: int) -> Arrays:
         outputs = function(**{n: tf.constant(np.concatenate([p[n] for p in parts])) for n in pool})

@@ -1,5 +1,6 @@
-"""One signature as a Triton model: its ports, its warm-up and its answers."""
+"""One signature as a served model: its ports, its warm-up and its answers."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,87 +13,70 @@ from tftrt_ops.model import compare, graphs, samples, signatures
 from tftrt_ops.model.report import Range
 from tftrt_ops.native import host
 from tftrt_ops.runtime.model import LoadedSignature, Model
-from tftrt_ops.serving import batching, wire
+from tftrt_ops.serving import batching
+from tftrt_ops.serving.refusals import Refusal
 from tftrt_ops.serving.settings import Settings
-from tftrt_ops.serving.wire import Arrays
+from tftrt_ops.serving.tensors import Arrays, Port
 
 
 class Endpoint:
     """`max_batch` is 0 if requests are not joined, and `batching` then says why."""
 
-    def __init__(self, name: str, signature: LoadedSignature, max_request_mib: int) -> None:
-        self.name, self._signature, self._max_request_mib = name, signature, max_request_mib
+    def __init__(self, name: str, signature: LoadedSignature) -> None:
+        self.name, self._signature = name, signature
         self.inputs = samples.specs_of(signature)
         self.outputs: Mapping[str, Any] = signature.structured_outputs
         self.max_batch, self.batching, self.warm = 0, "", False
         if not self.inputs:
-            raise ValueError("Triton needs a model to have an input")
+            raise ValueError("the protocol needs a model to have an input")
         for port, spec in [*self.inputs.items(), *self.outputs.items()]:
             if not isinstance(spec, tf.TensorSpec | tf.Tensor) or not _travels(spec.dtype):
-                raise ValueError(f"Triton cannot carry {port}, which is {spec}")
+                raise ValueError(f"the protocol cannot carry {port}, which is {spec}")
         if unranked := [port for port, spec in self.inputs.items() if spec.shape.rank is None]:
-            raise ValueError(f"Triton needs the rank of the input {unranked[0]}")
+            raise ValueError(f"the protocol needs the rank of the input {unranked[0]}")
 
-    def dims(self, spec: Any) -> tuple[int, ...]:
-        """The shape as Triton declares it: with no batch axis, and never empty."""
-        if spec.shape.rank is None:
-            return (-1,)
-        extents = spec.shape.as_list()[1 if self.max_batch else 0 :]
-        return tuple(-1 if n is None else n for n in extents) or (1,)
+    def port(self, spec: Any) -> Port:
+        """A scalar has the shape [1], and a batched vector [rows, 1], as they do in Triton."""
+        extents = [None] if spec.shape.rank is None else spec.shape.as_list()
+        if len(extents) == (1 if self.max_batch else 0):
+            extents.append(1)
+        return Port(_numpy_type(spec.dtype), tuple(-1 if n is None else n for n in extents))
 
-    def __call__(self, requests: Sequence[Mapping[str, Any]]) -> list[Arrays]:
-        """Answers the requests that Triton has put into one batch."""
-        requests = [wire.unpack(request) for request in requests]
-        refusals = [self._refusal(request) for request in requests]
-        accepted = [r for r, refusal in zip(requests, refusals, strict=True) if not refusal]
-        answers = iter(self._answer(accepted) if accepted else ())
-        return [refusal or wire.pack(next(answers)) for refusal in refusals]
-
-    def _refusal(self, request: Mapping[str, Any]) -> Arrays | None:
-        size = sum(
-            array.nbytes + sum(map(len, array.flat)) if array.dtype == object else array.nbytes
-            for array in request.values()
-        )
-        if size <= self._max_request_mib << 20:
-            return None
-        return wire.error(
-            f"The inputs take {size:,} bytes. The limit is {self._max_request_mib} MiB."
-        )
-
-    def _answer(self, requests: Sequence[Mapping[str, Any]]) -> list[Arrays]:
+    def __call__(self, requests: Sequence[Arrays]) -> list[Arrays | Refusal]:
+        """Answers a batch of requests, which fit the ports."""
         try:
-            return self._run(requests)
+            return [*self._run(requests)]
         except (tf.errors.OpError, FallbackError, ValueError) as error:
             if len(requests) > 1:  # Only the request at fault should fail.
-                return [self._answer([request])[0] for request in requests]
+                return [self([request])[0] for request in requests]
             text = error.message if isinstance(error, tf.errors.OpError) else str(error)
             # TensorFlow puts the Python stack that made the node ahead of the cause.
             lines = [line for line in text.splitlines() if line.strip()]
-            return [wire.error(" ".join(line.strip() for line in lines if not _is_stack(line)))]
+            return [Refusal(" ".join(line.strip() for line in lines if not _is_stack(line)))]
 
-    def _run(self, requests: Sequence[Mapping[str, Any]]) -> list[Arrays]:
+    def _run(self, requests: Sequence[Arrays]) -> list[Arrays]:
         inputs = {}
         for name, spec in self.inputs.items():
             parts = [request[name] for request in requests]
             array = np.concatenate(parts) if len(parts) > 1 else parts[0]
-            array = array.reshape(array.shape[: spec.shape.rank])
-            inputs[name] = tf.constant(
-                array.astype(_numpy_type(spec.dtype), copy=False), spec.dtype
-            )
+            inputs[name] = tf.constant(array.reshape(array.shape[: spec.shape.rank]), spec.dtype)
         outputs = {
-            name: np.array(t.numpy(), _numpy_type(t.dtype), copy=False, ndmin=1)
+            name: np.atleast_1d(np.asarray(t.numpy(), _numpy_type(t.dtype)))
             for name, t in self._signature(**inputs).items()
         }
-        if not self.max_batch:
+        if self.max_batch:
+            outputs = {name: a[:, None] if a.ndim == 1 else a for name, a in outputs.items()}
+        if len(requests) == 1:
             return [outputs]
-        ends = np.cumsum([len(request[next(iter(self.inputs))]) for request in requests])
-        answers: list[Arrays] = [{} for _ in requests]
+        first = next(iter(self.inputs))
+        ends = [0, *itertools.accumulate(len(request[first]) for request in requests)]
         for name, array in outputs.items():
-            if len(requests) > 1 and len(array) != ends[-1]:
+            if len(array) != ends[-1]:
                 raise ValueError(f"{name} has {len(array)} rows for a batch of {ends[-1]}.")
-            for answer, rows in zip(answers, np.split(array, ends[:-1]), strict=True):
-                answer[name] = rows[:, None] if rows.ndim == 1 else rows
-        return answers
+        return [
+            {name: array[start:end] for name, array in outputs.items()}
+            for start, end in itertools.pairwise(ends)
+        ]
 
 
 def _travels(dtype: tf.DType) -> bool:
@@ -101,7 +85,7 @@ def _travels(dtype: tf.DType) -> bool:
 
 
 def _numpy_type(dtype: tf.DType) -> Any:
-    return object if dtype == tf.string else dtype.as_numpy_dtype
+    return np.dtype(object if dtype == tf.string else dtype.as_numpy_dtype)
 
 
 def _is_stack(line: str) -> bool:
@@ -144,7 +128,7 @@ def _warm_up(
 
 
 def prepare(model: Model, settings: Settings, inputs: Any) -> tuple[list[Endpoint], list[str]]:
-    """A warm endpoint for each signature that Triton can serve, and a note for each other one."""
+    """A warm endpoint for each signature that can be served, and a note for each other one."""
     given = samples.assign(inputs, model.signatures)
     stateful = signatures.stateful(model.signatures)
     endpoints, notes = [], []
@@ -152,7 +136,7 @@ def prepare(model: Model, settings: Settings, inputs: Any) -> tuple[list[Endpoin
         is_default = key == "serving_default" or len(model.signatures) == 1
         suffix = "" if is_default else "." + re.sub(r"[^\w.-]", "_", key, flags=re.ASCII)
         try:
-            endpoint = Endpoint(settings.name + suffix, signature, settings.max_request_mib)
+            endpoint = Endpoint(settings.name + suffix, signature)
         except ValueError as error:
             notes.append(f"The signature {key} is not served: {error}.")
             continue

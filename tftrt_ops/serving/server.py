@@ -1,29 +1,32 @@
-"""Starts and stops Triton."""
+"""Starts and stops the servers: aiohttp's and grpcio's, on an event loop in a thread of its own."""
 
+import asyncio
+import concurrent.futures
 import contextlib
 import dataclasses
-import os
-import re
-import shutil
-import tempfile
+import importlib.util
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tftrt_ops.errors import InputError, SetupError
-from tftrt_ops.serving import triton_setup
+from tftrt_ops.errors import SetupError
 from tftrt_ops.serving.settings import Settings
 
 if TYPE_CHECKING:
     from tftrt_ops.runtime.model import Model
     from tftrt_ops.serving.endpoint import Endpoint
 
-_DRAIN_SECONDS = 25  # PyTriton kills Triton after 30.
-_START_SECONDS = 120
-_MAX_QUEUE = 1024
-_MAX_SOCKET_PATH = 107
+_DRAIN_SECONDS = 25  # Kubernetes kills a container after 30.
+_PACKAGES = ("aiohttp", "psutil", "tritonclient", "uvloop")
+
+
+def require_extra() -> None:
+    """Raises SetupError, with the remedy, if a package that serving needs is missing."""
+    if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
+        raise SetupError(
+            f"Serving needs {', '.join(missing)}. In the tftrt-ops checkout, run: "
+            "pip install '.[serve]'"
+        )
 
 
 @dataclasses.dataclass
@@ -31,7 +34,7 @@ class Server:
     settings: Settings
     endpoints: list["Endpoint"]
     notes: list[str]
-    _triton: Any
+    _running: concurrent.futures.Future[None]
 
     def describe(self) -> str:
         lines = list(self.notes)
@@ -43,63 +46,43 @@ class Server:
         return "\n".join([*lines, f"Serving on {self.settings.host} ({ports})"])
 
     def wait(self, stop: threading.Event) -> None:
-        """Returns once `stop` is set. Raises RuntimeError if Triton ends first."""
+        """Returns once `stop` is set. Raises the cause if the servers end first."""
         while not stop.wait(0.5):
-            if not self._triton.is_alive() and not stop.is_set():
-                raise RuntimeError("Triton has stopped")
+            if self._running.done():
+                return self._running.result()
 
 
-def _bind(triton: Any, endpoint: "Endpoint", settings: Settings, workspace: Path) -> None:
-    from pytriton.model_config import DynamicBatcher, ModelConfig, QueuePolicy, Tensor
+async def _listen(
+    endpoints: list["Endpoint"],
+    settings: Settings,
+    listening: threading.Event,
+    stop: threading.Event,
+) -> None:
+    from aiohttp import web
 
-    def ports(specs: Mapping[str, Any]) -> list[Any]:
-        return [
-            Tensor(endpoint.dims(spec), spec.dtype.as_numpy_dtype, name)
-            for name, spec in specs.items()
-        ]
+    from tftrt_ops.serving import grpc_methods, http_routes, service
 
-    if len(bytes(workspace / f"{endpoint.name}_0_0-server.sock")) > _MAX_SOCKET_PATH:
-        raise InputError(
-            f"The name {endpoint.name} makes a socket's path under {workspace} too long. Choose a "
-            "shorter --name or TMPDIR."
+    served = service.Service(endpoints, settings)
+    grpc_server = grpc_methods.server(served)
+    runners = {
+        port: web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+        for port, app in (
+            (settings.metrics_port, http_routes.metrics_application(served)),
+            (settings.http_port, http_routes.application(served)),
         )
-    batcher = DynamicBatcher(
-        max_queue_delay_microseconds=settings.batch_delay,
-        default_queue_policy=QueuePolicy(max_queue_size=_MAX_QUEUE),
-    )
-    config = ModelConfig(bool(endpoint.max_batch), endpoint.max_batch, batcher)
-    triton.bind(endpoint.name, endpoint, ports(endpoint.inputs), ports(endpoint.outputs), 1, config)
-    stored = workspace / "model-store" / endpoint.name / "1"
-    (stored / "model.py").rename(stored / "proxy.py")
-    shutil.copyfile(Path(__file__).with_name("backend_model.py"), stored / "model.py")
-    shutil.copyfile(Path(__file__).with_name("wire.py"), stored / "wire.py")
-
-
-def _start(triton: Any, settings: Settings) -> None:
-    """`triton.run()`, but that waits two minutes for a server that has died, and gives no cause."""
-    triton._run_server()
-    process, deadline = triton._triton_server, time.monotonic() + _START_SECONDS
-    while process.is_alive() and time.monotonic() < deadline:
-        if "Started HTTPService" in process.logs():
-            triton.connect()
-            return
-        time.sleep(0.05)
-    lines = process.logs().splitlines()
-    causes = [line for line in lines if re.search(r"^E\d|error", line, re.IGNORECASE)] or lines[-3:]
-    raise SetupError("\n".join(["Triton did not start. --verbose shows its log.", *causes[:5]]))
-
-
-@contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """PyTriton gives Triton this process's environment, and takes no other."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
+    }
     try:
-        yield
+        await grpc_server.start()
+        for port, runner in runners.items():
+            await runner.setup()
+            await web.TCPSite(runner, settings.host, port, backlog=1024).start()
+        listening.set()
+        await asyncio.to_thread(stop.wait)
     finally:
-        for name in variables.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+        draining = (runner.cleanup() for runner in runners.values())
+        await asyncio.gather(grpc_server.stop(_DRAIN_SECONDS), *draining)
+        for model in served.models.values():
+            model.scheduler.stop()
 
 
 @contextlib.contextmanager
@@ -110,28 +93,21 @@ def serve(
     progress: Callable[[str], None] = lambda step: None,
 ) -> Iterator[Server]:
     """Warms the model up and then serves it. Leaving finishes the requests in flight."""
-    triton_setup.require_triton()
-    from pytriton.triton import Triton, TritonConfig, TritonLifecyclePolicy
+    require_extra()
+    import uvloop
 
     from tftrt_ops.serving import endpoint
 
     progress("Warming up")
     endpoints, notes = endpoint.prepare(model, settings, inputs)
     settings.check_ports()
-    progress("Starting Triton")
-    config = TritonConfig(
-        **{f"{protocol}_address": settings.host for protocol in settings.ports},
-        **{f"{protocol}_port": port for protocol, port in settings.ports.items()},
-        allow_gpu_metrics=False,
-        exit_timeout_secs=_DRAIN_SECONDS,
-    )
-    # With the models in its store from the start, Triton listens only once they are loaded.
-    policy = TritonLifecyclePolicy(launch_triton_on_startup=False, local_model_store=True)
-    with tempfile.TemporaryDirectory(prefix="tftrt-ops-", ignore_cleanup_errors=True) as folder:
-        workspace = Path(folder, "w").resolve()
-        with Triton(config=config, workspace=workspace, triton_lifecycle_policy=policy) as triton:
-            for each in endpoints:
-                _bind(triton, each, settings, workspace)
-            with _environment(triton_setup.backend_environment(Path(folder))):
-                _start(triton, settings)
-            yield Server(settings, endpoints, notes, triton)
+    listening, stop = threading.Event(), threading.Event()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        running = thread.submit(uvloop.run, _listen(endpoints, settings, listening, stop))
+        try:
+            server = Server(settings, endpoints, notes, running)
+            server.wait(listening)
+            yield server
+        finally:
+            stop.set()
+    running.result()

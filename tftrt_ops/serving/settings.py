@@ -35,8 +35,17 @@ class Settings:
     def ports(self) -> dict[str, int]:
         return {"http": self.http_port, "grpc": self.grpc_port, "metrics": self.metrics_port}
 
+    @property
+    def max_message_bytes(self) -> int:
+        """The limit on a request as it is sent, which has names and shapes beside its inputs."""
+        return (self.max_request_mib << 20) + (512 << 10)
+
+    @property
+    def max_parsed_bytes(self) -> int:
+        """The limit on what parsing makes of a request. Text takes more room than arrays do."""
+        return (4 * self.max_request_mib + 16) << 20
+
     def check_ports(self) -> None:
-        """PyTriton would take another server on one of these ports for its own."""
         for protocol, port in self.ports.items():
             try:
                 socket.create_server((self.host, port)).close()
