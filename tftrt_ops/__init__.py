@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     )
     from tftrt_ops.ops.calling import load_ops, trim
     from tftrt_ops.ops.cuda.definition import cuda_op
+    from tftrt_ops.ops.hosting import host_op
     from tftrt_ops.ops.mappings import register_plugin, unregister_plugin
     from tftrt_ops.runtime.evidence import recordings
     from tftrt_ops.runtime.loading import load
@@ -57,6 +58,7 @@ __all__ = [
     "cuda_op",
     "dynamic_strided_slice",
     "export_onnx",
+    "host_op",
     "increment",
     "inspect",
     "library_path",
@@ -83,6 +85,7 @@ _HOMES = {
     "cuda_op": "ops.cuda.definition",
     "TrtGraphConverterV2": "conversion.converter",
     "recordings": "runtime.evidence",
+    "host_op": "ops.hosting",
     "register_plugin": "ops.mappings",
     "unregister_plugin": "ops.mappings",
     "load": "runtime.loading",

@@ -15,6 +15,7 @@ std::unique_ptr<Courier> Courier::New() {
 Status DescribeCurrentGpu(GpuInfo&) { return BuiltWithoutCuda(); }
 void OnGpu(int, const std::function<void()>& work) { work(); }
 Status WaitFor(void*) { return BuiltWithoutCuda(); }
+Status Follow(void*, void*) { return BuiltWithoutCuda(); }
 bool IsPageable(const void*) { return true; }
 size_t FreeDeviceBytes() { return 0; }
 Status CudaGraph::Capture(const Work&, std::unique_ptr<CudaGraph>&) { return BuiltWithoutCuda(); }

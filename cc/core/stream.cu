@@ -199,6 +199,14 @@ Status WaitFor(void* stream) {
   return Take(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
 }
 
+Status Follow(void* stream, void* leader) {
+  cudaEvent_t event;
+  TFTRT_TRY(Take(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)));
+  const std::unique_ptr<CUevent_st, Destroyer<cudaEventDestroy>> owned(event);
+  TFTRT_TRY(Take(cudaEventRecord(event, static_cast<cudaStream_t>(leader))));
+  return Take(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event));
+}
+
 bool IsPageable(const void* pointer) {
   cudaPointerAttributes attributes;
   return Take(cudaPointerGetAttributes(&attributes, pointer)).ok() &&

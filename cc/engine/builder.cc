@@ -4,6 +4,7 @@
 
 #include "cc/core/log.h"
 #include "cc/engine/precisions.h"
+#include "cc/engine/purpose.h"
 #include "cc/engine/timing_file.h"
 #include "cc/engine/weights.h"
 #include "cc/tensorrt/library.h"
@@ -267,6 +268,7 @@ Status Build(Device& device, Switches switches, const File& file, const ReadVari
   const auto held = std::static_pointer_cast<Held>(HoldBuilder());
   if (!held->builder) held->builder = trt::NewBuilder(trt::Logger()), held->ordinal = gpu.ordinal;
   const TimingFile kept(built.host, file.recipe.level);
+  const WithPurpose timing(Purpose::kTimingTactics);
   try {
     return Job(device, switches, file, batches).Run(read, kept, held->timings[kept.name()], built);
   } catch (const std::exception& error) {  // The parser throws some of its errors.

@@ -1,6 +1,7 @@
 #include "cc/engine/calibrator.h"
 
 #include "cc/core/device.h"
+#include "cc/engine/purpose.h"
 
 namespace tftrt::engine {
 
@@ -27,9 +28,11 @@ Status Calibrator::Provide(const char* name, void*& address) {
 }
 
 bool Calibrator::getBatch(void** addresses, const char** names, int32_t count) noexcept {
+  CurrentPurpose() = Purpose::kTimingTactics;
   if (next_ == batches_.data.size()) return false;
   for (int i = 0; i < count && status_.ok(); ++i) status_ = Provide(names[i], addresses[i]);
   ++next_;
+  if (status_.ok()) CurrentPurpose() = Purpose::kCalibrating;  // Until it asks for another.
   return status_.ok();
 }
 

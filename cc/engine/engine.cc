@@ -2,6 +2,7 @@
 
 #include "cc/core/log.h"
 #include "cc/engine/builder.h"
+#include "cc/engine/purpose.h"
 #include "cc/tensorrt/library.h"
 
 namespace tftrt::engine {
@@ -168,6 +169,7 @@ Status Engine::Record(const std::vector<Argument>& arguments,
   TFTRT_TRY(reservation.Add(staged));
 
   std::lock_guard lock(replays_.turn());
+  const WithPurpose purpose(Purpose::kRecording);
   TFTRT_TRY(made->Record(Addresses(arguments), scratch_.get()));
   replays_.Keep(reservation);
   recording = std::move(made);

@@ -64,7 +64,8 @@ def test_the_stored_engine_runs_or_on_another_gpu_is_rebuilt():
 
 
 def test_every_plugin_is_stored():
-    assert {op for op in interface.ops() if op.startswith("Tftrt")} == golden.FIELDS.keys()
+    ours = {op for op in interface.ops() if op.startswith("Tftrt")}
+    assert ours == {*golden.FIELDS, "TftrtHostOp"}  # test_host_op.py opens that one.
 
 
 @both_loaders

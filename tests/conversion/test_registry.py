@@ -9,6 +9,7 @@ from tftrt_ops.native import interface, serialization
 pytestmark = pytest.mark.tensorrt
 
 SCHEMAS = interface.ops()
+SCHEMAS.pop("TftrtHostOp", None)  # Its field is binary, so test_host_op.py has its tests.
 # The ops that are not public have defaults for all but these.
 FIELDS = {**{op: {} for op in SCHEMAS}, **golden.FIELDS, "TftrtPool2DGrad": {"ksize": [2]}}
 

@@ -39,6 +39,10 @@ def main():
             if not file.exists():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(registry.create(op, fields, flavour).serialize())
+    if not (file := golden.plugin_file("TftrtHostOp", "dynamic")).exists():
+        from support import hosted
+
+        file.write_bytes(hosted.dilation_plugin())
     if not plain.exists():
         specs = {"x": [None, 1, 4, 5], "indices": ([1, 1, 1, 5], tf.int64), "end": ([1], tf.int32)}
         save(plain, functools.partial(golden.network, tftrt_ops), specs)

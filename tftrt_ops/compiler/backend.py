@@ -91,6 +91,7 @@ def _make_engines(
 
 def _engine_notes(key: str, engines: Sequence[Made]) -> Iterator[str]:
     for engine in engines:
+        yield from (plugin.note for plugin in engine.site.group.plugins.values() if plugin.note)
         if engine.recipe.ranges is None:
             yield (
                 f"{engine.recipe.name} of {key} has no recorded shapes, as no sample reached it. "

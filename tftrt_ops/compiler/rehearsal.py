@@ -53,6 +53,8 @@ def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | Non
     whole = [call for call in calls if call.whole]
     try:
         outputs = [lowered(call.inputs) for call in whole]
+    except ConversionError:
+        raise
     except Exception as error:  # ONNX Runtime's exceptions share no other base.
         if type(error).__name__ == "NotImplemented":
             return None

@@ -87,6 +87,10 @@ engine_calls = Function(_ops, "tftrt_engine_calls", JSON)
 defined_plugin = Function(_ops, "tftrt_defined_plugin", JSON, BUFFER, BUFFER)
 mapped_plugin = Function(_ops, "tftrt_mapped_plugin", JSON, BUFFER, BUFFER, c_bool)
 
+# cc/engine/tensorflow/hosted_node.cc
+hosted_kernel = Function(_ops, "tftrt_hosted_kernel", JSON, BUFFER)
+hosted_shapes = Function(_ops, "tftrt_hosted_shapes", JSON, BUFFER, BUFFER)
+
 # cc/tftrt
 hold_builder = Function(_ops, "tftrt_hold_builder", c_void_p)
 release_builder = Function(_ops, "tftrt_release_builder", None, c_void_p)

@@ -13,6 +13,7 @@ from tensorflow.python.framework import op_def_registry
 from tftrt_ops.errors import InputError, LoadError, SetupError
 from tftrt_ops.native import interface, serialization, tensorrt
 from tftrt_ops.native.library import build_info
+from tftrt_ops.ops import hosting
 
 # The kinds of node attribute that each type of plugin field takes.
 _INTEGERS = ("int", "bool", "list(int)", "list(bool)")
@@ -232,6 +233,7 @@ def register_plugin(
 
 
 def unregister_plugin(op: str) -> None:
-    """Undoes `register_plugin`: `op` converts as it did before."""
+    """Undoes `register_plugin` and `host_op`: `op` converts as it did before."""
+    hosting.forget(op)
     if _mappings.pop(op, None):
         _tell_tftrt(serialization.serialize(op, {}))

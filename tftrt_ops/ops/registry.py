@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from tftrt_ops.native import interface
-from tftrt_ops.ops import mappings
+from tftrt_ops.ops import hosting, mappings
 
 # Stock ops that the plugins can stand in for, with the reduction that each asks of them.
 TENSOR_SCATTERS = {
@@ -39,9 +39,10 @@ _CARRIERS = {"TftrtCast": dataclasses.replace(_DEFINED, belongs_in_engine=False)
 
 
 def plugin_ops(also_mapped: Iterable[str] = ()) -> dict[str, PluginOp]:
-    """By op type: the definitions loaded in this process, and `register_plugin`'s mappings.
-    `also_mapped` names ops that a stored model maps, and this process may not."""
+    """By op type: the definitions loaded in this process, `register_plugin`'s mappings, and the
+    hosted kernels. `also_mapped` names ops that a stored model maps, and this process may not."""
     return {
+        **{op: PluginOp(each.replay, counted=False) for op, each in hosting.registered().items()},
         **dict.fromkeys([*mappings.registered(), *also_mapped], _MAPPED),
         **{op: _CARRIERS.get(op, _DEFINED) for op in interface.ops()},
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 from tftrt_ops.model.graphs import GraphDef, NodeDef, all_nodes, engine_name
 from tftrt_ops.model.report import Engine, Node
-from tftrt_ops.ops import registry
+from tftrt_ops.ops import hosting, registry
 
 ENGINE_OP = "TRTEngineOp"
 
@@ -32,7 +32,7 @@ def work_of(graph: GraphDef, engine: NodeDef) -> list[NodeDef]:
 
 
 def describe(graph: GraphDef, also_mapped: Iterable[str] = ()) -> list[Engine]:
-    plugins = registry.plugin_ops(also_mapped)
+    plugins = registry.plugin_ops(also_mapped).keys() - hosting.registered().keys()
     described = []
     for name, engine in sorted(engine_nodes(graph).items()):
         work = work_of(graph, engine)

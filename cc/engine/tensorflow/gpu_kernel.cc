@@ -3,6 +3,7 @@
 #include "cc/engine/builder.h"
 #include "cc/engine/tensorflow/engine_kernel.h"
 #include "cc/engine/tensorflow/gpu.h"
+#include "cc/engine/tensorflow/hosting.h"
 #include "cc/tensorflow/bridge.h"
 #include "cc/tensorflow/placement.h"
 #include "cc/tensorflow/trim.h"
@@ -54,8 +55,10 @@ class GpuKernel final : public EngineKernel {
   }
 
   void ComputeAsync(OpKernelContext* context, DoneCallback done) override {
+    Hosting hosting(context);
     const tftrt::Status status = Run(context);
     if (status.ok()) return done();
+    OP_REQUIRES_OK_ASYNC(context, hosting.contradiction, done);
     const bool is_new = calls_->FellBack(status.message());
     bool allowed;
     OP_REQUIRES_OK_ASYNC(context, ReadBoolFromEnvVar(kAllowFallback, true, &allowed), done);

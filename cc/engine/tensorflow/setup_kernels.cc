@@ -3,6 +3,7 @@
 #include "cc/core/json.h"
 #include "cc/engine/builder.h"
 #include "cc/engine/tensorflow/gpu.h"
+#include "cc/engine/tensorflow/hosting.h"
 #include "cc/tensorflow/bridge.h"
 
 namespace tftrt::tf {
@@ -89,6 +90,7 @@ class Build final : public OpKernel {
   void Compute(OpKernelContext* context) override {
     engine::Built built;
     std::vector<std::string> layers;
+    Hosting hosting(context);  // For calibration.
     const tftrt::Status status = Run(context, built, layers);
     const engine::Host& host = built.host;
     const Json answer(

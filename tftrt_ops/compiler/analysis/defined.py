@@ -66,26 +66,33 @@ class Description:
     data: bytes
     formulas: Sequence[Sequence[Any]]  # For the size of each axis of each output.
 
+    def shapes(self, inputs: Sequence[Shape]) -> list[list[Dim | None]]:
+        def evaluate(formula: Any) -> Any:
+            if not isinstance(formula, list):
+                return formula
+            kind, a, b = formula
+            return inputs[a][b] if kind == "axis" else _OPERATIONS[kind](evaluate(a), evaluate(b))
 
-def describe(node: Node, shapes: Sequence[Shape]) -> Description:
-    """The plugin for inputs of these shapes. Raises Refusal if an engine cannot hold it."""
-    by_port = {
+        return [[*map(evaluate, shape)] for shape in self.formulas]
+
+
+def describe_bytes(definition: bytes, ports: Mapping[str, Shape]) -> Description:
+    """For a serialized NodeDef, and its inputs' shapes by name."""
+    sizes = {
         name: [size if isinstance(size, int) else -1 for size in shape]
-        for name, shape in zip(outline(node)[0], shapes, strict=True)
+        for name, shape in ports.items()
     }
-    answer = interface.defined_plugin(serialized(node), serialization.serialize("", by_port))
+    answer = interface.defined_plugin(definition, serialization.serialize("", sizes))
     if "error" in answer:
         raise Refusal(answer["error"])
     return Description(bytes.fromhex(answer["data"]), answer["shapes"])
 
 
+def describe(node: Node, shapes: Sequence[Shape]) -> Description:
+    """The plugin for inputs of these shapes. Raises Refusal if an engine cannot hold it."""
+    return describe_bytes(serialized(node), dict(zip(outline(node)[0], shapes, strict=True)))
+
+
 def output_shapes(node: Node) -> list[list[Dim | None]]:
     shapes = [tensor.shape for tensor in node.inputs]
-
-    def evaluate(formula: Any) -> Any:
-        if not isinstance(formula, list):
-            return formula
-        kind, a, b = formula
-        return shapes[a][b] if kind == "axis" else _OPERATIONS[kind](evaluate(a), evaluate(b))
-
-    return [[*map(evaluate, shape)] for shape in describe(node, shapes).formulas]
+    return describe(node, shapes).shapes(shapes)

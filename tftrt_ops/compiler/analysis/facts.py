@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tftrt_ops.compiler.analysis import defined, dims, fixed_point, integers, kernels, lists
+from tftrt_ops.compiler.analysis import defined, dims, fixed_point, hosted, integers, kernels, lists
 from tftrt_ops.compiler.analysis.constants import Constant
 from tftrt_ops.compiler.analysis.dims import Dim
 from tftrt_ops.compiler.analysis.flat import Array
@@ -26,6 +26,7 @@ from tftrt_ops.compiler.analysis.shapes import (
     integers_of,
     with_rank,
 )
+from tftrt_ops.ops import hosting
 
 CONTROL_FLOW = frozenset(
     prefix + op
@@ -136,6 +137,9 @@ class Facts:
         if node.op in SHAPES or defined.schema(node.op):
             with if_possible(node):
                 symbolic = SHAPES.get(node.op, defined.output_shapes)(node)
+        elif node.op in hosting.registered():
+            with if_possible(node):
+                symbolic = hosted.output_shapes(node)
         inferred = self._shape_functions(node) if node.op != "Const" else []
         opinions = [symbolic, inferred, _recorded_shapes(node)]
         for i, tensor in enumerate(node.outputs):

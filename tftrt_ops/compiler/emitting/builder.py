@@ -362,6 +362,7 @@ class Builder:
         reference: Callable[..., Sequence[Array]] | None = None,
         replayable: bool = True,
         elementwise: bool = False,
+        note: str = "",
     ) -> list[Value]:
         """A plugin, from its creator's name and its serialized bytes.
 
@@ -377,6 +378,7 @@ class Builder:
             *(node.stands_for or (node.name, node.op)),
             reference or (lambda *arrays: kernels.run(node, arrays)),
             replayable,
+            note,
         )
         tensors = [self.Identity(value) if value.constant else value for value in values]
         op = Op(PLUGIN_OP, tensors, attrs, node, plugin=plugin)  # The parser takes no initializers.

@@ -53,6 +53,7 @@ class Plugin:
     op: str
     reference: Callable[..., Sequence[Array]]  # The plugin's outputs from its inputs, on a CPU.
     replayable: bool
+    note: str = ""  # What the report says of it.
 
 
 @dataclasses.dataclass(eq=False, repr=False)

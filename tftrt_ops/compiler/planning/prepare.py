@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import onnx
 
 from tftrt_ops.compiler import lowering  # noqa: F401 (it registers the rules)
-from tftrt_ops.compiler.analysis import simplify
+from tftrt_ops.compiler.analysis import hosted, simplify
 from tftrt_ops.compiler.analysis.flat import FlatGraph, NodeDef
 from tftrt_ops.compiler.analysis.graph import Graph, Node
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import IDENTITIES
 from tftrt_ops.compiler.emitting import passes
-from tftrt_ops.compiler.emitting.registry import Rule
+from tftrt_ops.compiler.emitting.registry import RULES, Rule
 from tftrt_ops.compiler.planning import capacity, control, lower  # noqa: F401 (so does control)
 from tftrt_ops.model import report
 from tftrt_ops.model.settings import Settings, why_excluded
@@ -30,6 +30,7 @@ class Prepared:
     copied: set[Node]  # Constants and arithmetic on shapes. Each reader's group has its own copy.
     plugins: set[Node]  # Those whose rules make one.
     dropped: list[report.Node]
+    hostable: set[Node] = dataclasses.field(default_factory=set)  # Those that `host_op` may help.
 
     def refuse(self, node: Node, reason: str) -> None:
         node.refusal = reason
@@ -37,10 +38,13 @@ class Prepared:
 
     def outside(self) -> list[report.Node]:
         return [
-            report.Node(node.name, node.op, node.refusal)
+            report.Node(node.name, node.op, node.refusal + self._advice(node))
             for node in self.graph.nodes
             if node not in self.rules and node not in self.copied and is_work(node)
         ]
+
+    def _advice(self, node: Node) -> str:
+        return hosted.advice(node, node.op in RULES) if node in self.hostable else ""
 
 
 def is_work(node: Node | NodeDef) -> bool:
@@ -85,6 +89,8 @@ def prepare(
             else:
                 found.copied.add(node)
         except Refusal as refusal:
+            if not (exporting or node.refusal or node.known or node.stateful):
+                found.hostable.add(node)
             node.refusal = node.refusal or str(refusal)
     return found
 
