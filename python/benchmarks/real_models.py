@@ -78,10 +78,10 @@ class Contest:
 
     def __init__(self, models: Path, out: Path, name: str) -> None:
         self._given = [tf.nest.map_structure(tf.constant, x) for x in samples(models, name)]
-        original = tftrt_ops.load(models / name).signatures[KEY]
-        self._answers = [(x, original(**x)) for x in unseen(models, name)]
+        self._source, self._unseen = models / name, unseen(models, name)
+        original = tftrt_ops.load(self._source).signatures[KEY]
         self._timers: dict[str, Callable[[Sample], float]] = {}
-        self._about: dict[str, dict[str, float]] = collections.defaultdict(dict)
+        self._about: dict[str, dict[str, Any]] = collections.defaultdict(dict)
 
         self._timers[benchmark.TENSORFLOW] = functools.partial(from_python, original)
         for sample in self._given:
@@ -93,31 +93,33 @@ class Contest:
             from benchmarks import bare
 
             engine = bare.Engine(plan.read_bytes())
-            self._check(ONNX, engine.run)
+            self._about[ONNX] = {"error": self._error_of(engine.run, original)}
             self._timers[ONNX] = engine.microseconds
         if (folder := out / "tftrt" / name).exists():
-            self._load(benchmark.BACKENDS["tftrt"], folder)
+            self._verified(benchmark.BACKENDS["tftrt"], folder)
         self._load(NOT_REPLAYED, out / "direct" / name, fast_calls=False)
-        ours = self._load(benchmark.OURS, out / "direct" / name)
+        ours = self._verified(benchmark.OURS, out / "direct" / name)
         self._timers[IN_A_LOOP] = functools.partial(timing.time_in_graph, ours)
 
-    def _check(self, variant: str, answer: Callable[[Sample], Any]) -> None:
-        error = max(
+    def _error_of(self, answer: Callable[[Sample], Any], original: Any) -> float:
+        return max(
             compare.difference(expected, answer(inputs)[output])[1]
-            for inputs, outputs in self._answers
-            for output, expected in outputs.items()
+            for inputs in self._unseen
+            for output, expected in original(**inputs).items()
         )
-        self._about[variant]["error"] = error
-        if variant != ONNX:  # A peer's error is only reported.
-            assert error <= compare.TOLERANCES["FP16"], f"{variant} has an error of {error}"
+
+    def _verified(self, variant: str, folder: Path) -> Any:
+        """A detector is checked by its scores, so its outputs may give no error."""
+        report = tftrt_ops.verify(self._source, folder, self._unseen)
+        assert report.passed and report.engines_ran, report
+        error = report.signatures[KEY].max_error
+        self._about[variant] = {"engines": len(report.engines), "error": error}
+        return self._load(variant, folder)
 
     def _load(self, variant: str, folder: Path, **options: Any) -> Any:
-        model = tftrt_ops.load(folder, rebuild=False, strict=True, **options)
-        with evidence.engines_must_run(model.engine_names):
-            self._check(variant, lambda inputs: model(**inputs))
-        self._about[variant]["engines"] = len(model.engine_names)
-        self._timers[variant] = functools.partial(from_python, model.signatures[KEY])
-        return model.signatures[KEY]
+        function = tftrt_ops.load(folder, rebuild=False, strict=True, **options).signatures[KEY]
+        self._timers[variant] = functools.partial(from_python, function)
+        return function
 
     def run(self) -> dict[str, dict[str, float]]:
         """For each variant, the microseconds of a call with each sample."""

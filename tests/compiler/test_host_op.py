@@ -180,7 +180,9 @@ def run(data, *inputs):
 
 
 def plugin_of(op, shapes="like 0", outputs=(0,), **attrs):
-    node = tf.compat.v1.NodeDef(name="node", op=op, attr={"T": {"type": "DT_FLOAT"}, **attrs})
+    given = {"T": {"type": "DT_FLOAT"}, **attrs}
+    attr = {name: tf.compat.v1.AttrValue(**value) for name, value in given.items()}
+    node = tf.compat.v1.NodeDef(name="node", op=op, attr=attr)
     fields = {"node": node.SerializeToString().decode(), "outputs": outputs, "shapes": shapes}
     return serialization.serialize("TftrtHostOp", fields)
 

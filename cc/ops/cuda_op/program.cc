@@ -77,7 +77,7 @@ class Parser {
   }
 
   Status TakeCode(std::string_view length, std::string& ptx) {
-    size_t size;
+    size_t size = 0;
     TFTRT_TRY(ParseInteger(length, 1, INT32_MAX, size));
     if (size > rest_.size()) return Invalid("it is cut short");
     ptx = rest_.substr(0, size);
