@@ -8,6 +8,8 @@ class SetupError(ImportError):
 class InputError(ValueError):
     """An argument, a file or a model that the user gave is at fault."""
 
+    __init__ = Exception.__init__  # Only then does AutoGraph keep the type of an error.
+
 
 class ConversionError(RuntimeError):
     """A converted model failed a check. Nothing was written."""

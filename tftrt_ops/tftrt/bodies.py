@@ -96,27 +96,41 @@ def remade(
     return new
 
 
-def with_fresh_names(graph: GraphDef) -> GraphDef:
-    """The graph with new names for its functions, but for native segments.
-
-    TensorFlow keeps one function for each name in a process, so two versions of a graph would
-    otherwise run the same version's branches."""
+def _segments(graph: GraphDef) -> tuple[set[str], set[str]]:
+    """The native segments, and the functions that they call."""
     segments = {e.attr["segment_func"].func.name for e in nodes.engine_nodes(graph).values()}
+    return segments, functions.reachable(segments, functions.library_of(graph)) - segments
+
+
+def _rename(graph: GraphDef, chosen: Iterable[str]) -> None:
     token = f"_v{secrets.token_hex(6)}"
     names = {
         name: re.sub(r"_v[0-9a-f]{12}$", "", name) + f"_{number}{token}"
-        for number, name in enumerate(functions.library_of(graph))
-        if name not in segments
+        for number, name in enumerate(chosen)
     }
-    if not names:
-        return graph
-    renamed = GraphDef()
-    renamed.CopyFrom(graph)
-    for function in renamed.library.function:
+    for function in graph.library.function:
         function.signature.name = names.get(function.signature.name, function.signature.name)
-    for node in all_nodes(renamed):
+    for node in all_nodes(graph):
         node.op = names.get(node.op, node.op)
         for named in (n for attr in node.attr.values() for n in (attr.func, *attr.list.func)):
             if named.name in names:
                 named.name = names[named.name]
+
+
+def rename_callees_of_segments(graph: GraphDef) -> None:
+    """Once, for a graph that was just segmented. A segment keeps its name, so it cannot change."""
+    _rename(graph, sorted(_segments(graph)[1]))
+
+
+def with_fresh_names(graph: GraphDef) -> GraphDef:
+    """The graph with new names for its functions, but for native segments and what they call.
+
+    TensorFlow keeps one function for each name in a process, so two versions of a graph would
+    otherwise run the same version's branches."""
+    kept = set.union(*_segments(graph))
+    if not (chosen := [name for name in functions.library_of(graph) if name not in kept]):
+        return graph
+    renamed = GraphDef()
+    renamed.CopyFrom(graph)
+    _rename(renamed, chosen)
     return renamed

@@ -178,5 +178,6 @@ class TrtGraphConverterV2(stock.TrtGraphConverterV2):  # type: ignore[misc]
             grappler.keeping_assertions() if self._keep_assertions else grappler,
             self._options,
         )
+        bodies.rename_callees_of_segments(self.segmented.graph)
         fast_calls.mark(self.segmented.graph, self._fast_calls)
         return self.segmented.graph

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, wrap_function
 from tensorflow.python.saved_model import function_deserialization
 
 from tftrt_ops.ops.cuda import plan
@@ -27,8 +27,10 @@ def load(name: str, find: Callable[[str], Any]) -> Function:
     used = {function.signature.name: function for function in _with_callees(name, find)}
     library = function_pb2.FunctionDefLibrary(function=used.values())
     with tf.init_scope():
-        loaded = function_deserialization.load_function_def_library(library)
-    return lambda inputs: tf.nest.flatten(loaded[name]._call_flat(list(inputs), []))
+        graph = function_deserialization.load_function_def_library(library)[name].graph
+        graph.structured_outputs = list(graph.outputs)  # A FunctionDef has no structure.
+        function = wrap_function.WrappedFunction(graph, variable_holder=None)
+    return lambda inputs: tf.nest.flatten(function._call_flat(list(inputs), []))
 
 
 @functools.lru_cache(maxsize=256)
