@@ -1,5 +1,7 @@
 """Whole detectors on the direct backend. With no GPU their fallbacks answer."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -175,6 +177,23 @@ def test_guided_ops_forgive_other_choices_and_nothing_else():
     assert max(errors(rounded)) < 0.02
     for wrong in range(len(rounded)):
         assert errors([y + (i == wrong) for i, y in enumerate(rounded)])[wrong] > 0.1
+
+
+@pytest.mark.skipif(models.ON_GPU, reason="a GPU builds engines in place of this check")
+def test_guided_ops_read_the_variables(tmp_path, monkeypatch):
+    module = tf.Module()
+    module.gain = tf.Variable(np.full([200, 7], 1.5, np.float32))
+    network = tf.function(lambda x: untrained(x * module.gain), autograph=False)
+    concrete = network.get_concrete_function(tf.TensorSpec([None, 200, 7], name="x"))
+    tf.saved_model.save(module, str(tmp_path / "a"), concrete)
+    exact, guided = Reference.__call__, mock.Mock(wraps=guiding.answers)
+    monkeypatch.setattr(guiding, "answers", guided)
+    monkeypatch.setattr(
+        Reference, "__call__", lambda self, xs: exact(self, [x + np.sin(x * 999) / 200 for x in xs])
+    )
+    samples = [features(8, 0)]
+    assert tftrt_ops.convert(tmp_path / "a", tmp_path / "b", samples, "FP16", **DIRECT).passed
+    assert guided.call_args.args[0].variables
 
 
 def test_only_an_engine_with_a_suppression_has_witnesses():

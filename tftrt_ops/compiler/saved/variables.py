@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from tftrt_ops.compiler.analysis import functions
 from tftrt_ops.compiler.analysis.functions import BRANCHES, LOOPS, Body, Library, node_of, port_of
@@ -124,7 +125,7 @@ class Stored:
     def read(self) -> Any:
         prefix = self.model / "variables" / "variables"
         try:
-            with tf.init_scope(), tf.device("CPU"):
+            with context.eager_mode(), tf.device("CPU"):
                 [value] = tf.raw_ops.RestoreV2(
                     prefix=str(prefix),
                     tensor_names=[self.key],
