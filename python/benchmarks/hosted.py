@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from examples import op_library
 
 import tftrt_ops
-from examples import op_library
 from tftrt_ops import benchmark
 from tftrt_ops.model import files, samples
 

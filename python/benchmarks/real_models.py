@@ -63,7 +63,7 @@ def convert(models: Path, out: Path, name: str, way: str, level: int | None) -> 
         onnx_route.build(source, target, small, large, level)
         made = "1 engine"
     else:
-        options = {"backend": way, "optimization_level": level, "overwrite": True}
+        options: dict[str, Any] = {"backend": way, "optimization_level": level, "overwrite": True}
         report = tftrt_ops.convert(source, target, [small, large], "FP16", **options)
         made = f"{len(report.engines)} engines, {len(report.outside)} nodes outside"
     return f"{name}, {way}: {made}, {time.monotonic() - start:.0f} s"
@@ -97,9 +97,9 @@ class Contest:
             self._timers[ONNX] = engine.microseconds
         if (folder := out / "tftrt" / name).exists():
             self._verified(benchmark.BACKENDS["tftrt"], folder)
-        self._load(NOT_REPLAYED, out / "direct" / name, fast_calls=False)
-        ours = self._verified(benchmark.OURS, out / "direct" / name)
-        self._timers[IN_A_LOOP] = functools.partial(timing.time_in_graph, ours)
+        self._enqueued = self._load(NOT_REPLAYED, out / "direct" / name, fast_calls=False)
+        self._ours = self._verified(benchmark.OURS, out / "direct" / name)
+        self._timers[IN_A_LOOP] = functools.partial(timing.time_in_graph, self._ours)
 
     def _error_of(self, answer: Callable[[Sample], Any], original: Any) -> float:
         return max(
@@ -129,6 +129,11 @@ class Contest:
             for variant, timer in self._timers.items():
                 small, large = (round(timer(sample)) for sample in resident)
                 results[variant] = {"small": small, "large": large, **self._about[variant]}
+            for sample in resident:  # These shapes are replayed by now.
+                replayed = self._ours(**sample)
+                for output, expected in self._enqueued(**sample).items():
+                    error = compare.difference(expected, replayed[output])[1]
+                    assert error <= compare.TOLERANCES["FP32"], f"a replay changes {output}"
         return results
 
 

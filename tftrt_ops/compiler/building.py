@@ -173,7 +173,7 @@ class Builder:
         ]
         # The ops on a TensorList go wherever its loop goes.
         suspects = [node for node in working if "TensorList" not in node.op] or working
-        work = [site.region.path + node.name for node in suspects]
+        work: list[str] = [site.region.path + node.name for node in suspects]
 
         def fails_up_to(last: int) -> bool:
             root = self._plan(settings, detours.leaving_out(work[last + 1 :], "untried"))

@@ -115,7 +115,7 @@ class _Routes:
         outputs = await model.infer(http_bodies.read_generation(parsed, model.inputs), {})
         body = http_bodies.write_generation(_about(model), outputs)
         if request.path.endswith("_stream"):
-            return web.Response(body=b"data: %b\n\n" % body, content_type="text/event-stream")
+            return web.Response(body=b"data: " + body + b"\n\n", content_type="text/event-stream")
         return web.Response(body=body, content_type="application/json")
 
 

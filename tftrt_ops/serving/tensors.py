@@ -21,7 +21,13 @@ DATATYPES: dict[np.dtype[Any], str] = {
     **{np.dtype(f"uint{bits}"): f"UINT{bits}" for bits in (8, 16, 32, 64)},
     **{np.dtype(f"float{bits}"): f"FP{bits}" for bits in (16, 32, 64)},
 }
-_VALUE_TYPES = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "O": {bytes, str}}
+_VALUE_TYPES: dict[str, set[type]] = {
+    "b": {bool},
+    "i": {int},
+    "u": {int},
+    "f": {int, float},
+    "O": {bytes, str},
+}
 
 
 @dataclasses.dataclass(frozen=True)
