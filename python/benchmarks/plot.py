@@ -1,6 +1,6 @@
 """Draws the speed-ups over TensorFlow from the results of benchmarks.real_models.
 
-python -m benchmarks.plot ../docs/data/models.json ../docs/speed.png
+python -m benchmarks.plot models.json ../docs/speed.png
 """
 
 import argparse
@@ -21,20 +21,24 @@ def main() -> None:
 
     results = json.loads(args.results.read_text())
     models = results["models"]
+    bars = {
+        name: colour for name, colour in BARS.items() if any(name in m for m in models.values())
+    }
+    width = 0.8 / len(bars)
     figure = Figure(figsize=(10, 5), layout="constrained")
     for axes, size in zip(figure.subplots(2, sharex=True), ("small", "large"), strict=True):
-        for i, (variant, colour) in enumerate(BARS.items()):
-            places = [x + 0.27 * (i - 1) for x in range(len(models))]
+        for i, (variant, colour) in enumerate(bars.items()):
+            places = [x + width * (i + 0.5) - 0.4 for x in range(len(models))]
             gains = [
                 times["TensorFlow"][size] / times[variant][size] if variant in times else math.nan
                 for times in models.values()
             ]
-            bars = axes.bar(places, gains, 0.27, color=colour, label=variant)
-            axes.bar_label(bars, fmt="%.1f", size=7)
+            drawn = axes.bar(places, gains, width, color=colour, label=variant)
+            axes.bar_label(drawn, fmt="%.1f", size=7)
         axes.set_ylabel(f"{size} input")
         axes.spines[["top", "right"]].set_visible(False)
     axes.set_xticks(range(len(models)), list(models), size=8)
-    figure.axes[0].legend(frameon=False, ncols=len(BARS), loc="lower right", bbox_to_anchor=(1, 1))
+    figure.axes[0].legend(frameon=False, ncols=len(bars), loc="lower right", bbox_to_anchor=(1, 1))
     figure.axes[0].set_title(f"Speed, with TensorFlow as 1, on {results['gpu']}", loc="left")
     figure.savefig(args.picture, dpi=100)
 
