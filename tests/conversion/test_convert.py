@@ -13,7 +13,7 @@ from support import models
 from support.models import assert_answers, ops_of
 
 import tftrt_ops
-from tftrt_ops.conversion import checking
+from tftrt_ops.conversion import checking, pipeline
 from tftrt_ops.model import compare, manifest
 from tftrt_ops.model.report import Engine, Node, Range, Report, SignatureReport
 from tftrt_ops.native import op_library
@@ -377,16 +377,23 @@ def test_an_interrupted_conversion_leaves_the_old_model(original, copy, tmp_path
     assert contents(tmp_path) == before
 
 
-def test_answers_that_differ_fail_the_check(converted, tmp_path):
-    def noisy(x):
-        return {"y": tftrt_ops.increment(x) + tf.random.uniform(tf.shape(x))}
-
-    other = models.save(tmp_path / "other", noisy, x=[None, 4])
+def test_answers_that_differ_fail_the_check(converted, tmp_path, monkeypatch):
+    other = models.save(tmp_path / "other", lambda x: {"y": tftrt_ops.increment(x)}, x=[None, 4])
+    wrong = tftrt_ops.load(converted)
+    monkeypatch.setattr(pipeline, "_reload", lambda staged, report, tags: (report, wrong))
     with pytest.raises(tftrt_ops.ConversionError, match=r"Output y of \w+ differs"):
         tftrt_ops.convert(other, tmp_path / "out", SAMPLES)
     assert not (tmp_path / "out").exists()
     assert not tftrt_ops.verify(other, converted, SAMPLES).passed
     assert tftrt_ops.verify(other, converted, SAMPLES, tolerance=100).passed
+
+
+def test_a_random_original_does_not_excuse_another_model(converted, tmp_path):
+    def noisy(x):
+        return {"y": tftrt_ops.increment(x) + tf.random.uniform(tf.shape(x))}
+
+    other = models.save(tmp_path / "other", noisy, x=[None, 4])
+    assert not tftrt_ops.verify(other, converted, SAMPLES).passed
 
 
 def test_models_share_a_process(backend, converted, tmp_path):

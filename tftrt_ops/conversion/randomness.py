@@ -53,6 +53,12 @@ def _repeated_by_chance(dispute: Dispute, function: Any, converted: Any, toleran
     )
 
 
+def _stopped_drawing(key: str, original: Original, model: Model) -> bool:
+    return signatures.is_random(original.loaded.signatures[key]) and not signatures.is_random(
+        model.signatures[key].function
+    )
+
+
 def varying(
     disputes: Sequence[Dispute],
     original: Original,
@@ -60,7 +66,12 @@ def varying(
     samples: Mapping[str, Sequence[Sample]],
     tolerance: float,
 ) -> set[tuple[str, str]]:
-    """The signature and the name of each disputed output that the original does not repeat."""
+    """The signature and the name of each disputed output that the original does not repeat.
+
+    That is no excuse for a converted signature that has lost the original's random ops.
+    """
+    fixed = {key for key in {d.key for d in disputes} if _stopped_drawing(key, original, model)}
+    disputes = [each for each in disputes if each.key not in fixed]
     found = _not_repeated(disputes, original, samples, tolerance) if disputes else set()
     for each in (each for each in disputes if (each.key, each.output) not in found):
         functions = original.loaded.signatures[each.key], model.signatures[each.key].function
