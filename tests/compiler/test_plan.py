@@ -172,7 +172,7 @@ def test_ranks_from_samples_let_work_in():
     assert not plan(flat, EVERYTHING).groups
     squeezed = unknown_ranks(flat, EVERYTHING)[0]
     planned = plan(flat, EVERYTHING, {squeezed: 2})
-    assert work(planned) == [["Transpose"]]
+    assert work(planned) == [["Squeeze", "Transpose"]]
     x = np.arange(6, dtype=np.float32).reshape(2, 1, 3)
     assert_close(run_plan(planned, [[x]])[0][0], x[:, 0].T)
 

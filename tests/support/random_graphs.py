@@ -132,6 +132,7 @@ def _run(block, state, outer):
             value = new(state, outer)
             if field == "x" and step not in ("same", "doubled", "captured"):
                 value = tf.clip_by_value(value, -4.0, 4.0)
+            value.set_shape(getattr(outer.start, field).shape)  # boolean_mask forgets it.
             state = state._replace(**{field: value})
         else:
             state = _run_control_flow(*step, state, outer)
