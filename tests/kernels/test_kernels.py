@@ -87,6 +87,18 @@ def test_zero_stride_raises_on_cpu_and_is_flagged_on_gpu(buffer):
             run(buffer, "dynamic_strided_slice", inputs, {"axes": [0]})
 
 
+@pytest.mark.parametrize("kind", ["max", "avg"])
+def test_pooling_of_any_number_of_channels(buffer, kind):
+    """A vector may be wider than a pixel, or a row. One NaN must reach its own windows alone."""
+    rng = np.random.default_rng(0)
+    cases = itertools.product(range(1, 41), (2, 3, 13), (2, 3))
+    for i, (channels, width, side) in enumerate(some(cases)):
+        x = rng.standard_normal([2, 5, width, channels]).astype(problems.FLOATS[i // 5 % 4])
+        x.flat[rng.integers(x.size)] = [np.nan, np.inf, -np.inf][i % 5 % 3]
+        attrs = {"ksize": [side] * 2, "strides": [1 + i // 7 % 2] * 2, "paddings": [side - 2] * 2}
+        check(buffer, "pool2d", [x], {**attrs, "pooling_type": kind, "data_format": "NHWC"})
+
+
 def test_pooling_gradient_is_the_adjoint(buffer):
     rng = np.random.default_rng(0)
     for (x,), attrs in itertools.islice(some(problems.of("pool2d")), 0, 120, 3):

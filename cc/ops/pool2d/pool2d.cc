@@ -1,3 +1,5 @@
+#include <memory>
+
 #include "cc/ops/pool2d/windows.h"
 
 namespace tftrt {
@@ -14,87 +16,85 @@ Status CheckPair(const char* name, const Ints& items) {
 
 using Window = PoolAxis<uint64_t>::Window;
 
-// What one output pixel pools: `rows` runs of `columns` pixels.
+// One row of the output, and the rows of the input that it pools.
 template <class T>
-struct Patch {
-  const T* corner;
-  int64_t rows, columns, pitch, channels;
-
-  template <class Body>
-  void ForEachPixel(const Body& body) const {
-    for (int64_t h = 0; h < rows; ++h) {
-      for (int64_t w = 0; w < columns; ++w) body(corner + h * pitch + w * channels);
-    }
-  }
+struct Row {
+  const T* x;
+  T* y;
+  Window down;
+  int64_t pitch, channels;
 };
 
-// N neighbouring channels, which stay in vector registers across the window.
-template <class Pooling, int N, class T, class Acc>
-void PoolChannels(const Patch<T>& patch, Acc divisor, T* y) {
-  typedef Acc Vector __attribute__((vector_size(32)));
-  constexpr int kLanes = 32 / sizeof(Acc), kVectors = N / kLanes;
-  constexpr bool kMax = std::is_same_v<Pooling, MaxPooling<T>>;
-  Vector sums[kVectors], most[kVectors];
-  for (int v = 0; v < kVectors; ++v) sums[v] = Vector{}, most[v] = Vector{} + Pooling::Start();
-  patch.ForEachPixel([&](const T* pixel) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      Acc wide[kLanes];
-      if constexpr (kIs16BitFloat<T>) std::copy_n(pixel + v * kLanes, kLanes, wide);
-      Vector x;
-      memcpy(&x, kIs16BitFloat<T> ? static_cast<const void*>(wide) : pixel + v * kLanes, sizeof x);
-      sums[v] += x;
-      if constexpr (kMax) most[v] = x > most[v] ? x : most[v];
-    }
-  });
-  Vector total{};
-#pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) {
-    const Vector result = kMax ? most[v] : sums[v] / divisor;
-    if constexpr (kIs16BitFloat<T>) {
-      for (int i = 0; i < kLanes; ++i) y[v * kLanes + i] = T(result[i]);
-    } else {
-      memcpy(y + v * kLanes, &result, sizeof result);
-    }
-    total += sums[v];
-  }
-  // A maximum that skips NaN is one instruction, and the sums show whether there may have been one.
-  const auto doubts = total != total;
-  uint64_t words[4];
-  memcpy(words, &doubts, sizeof words);
-  if (!kMax || !(words[0] | words[1] | words[2] | words[3])) return;
-  patch.ForEachPixel([&](const T* pixel) {
-    for (int c = 0; c < N; ++c) y[c] = Acc(pixel[c]) == Acc(pixel[c]) ? y[c] : pixel[c];
-  });
-}
-
-// One row of the output, vectorized across channels, of which there are at least N.
+// Pools `count` windows, N neighbouring channels at a time, which stay in vector registers. With
+// fewer channels than that, it reads and writes into the next pixels.
+//
+// A maximum that skips NaN is one instruction. Returns false if it may have skipped one.
 template <class Pooling, int N, class T>
-void PoolRowByPixels(const T* x, const Window& down, const std::vector<Window>& windows,
-                     int64_t pitch, int64_t channels, T* y) {
+bool PoolByPixels(const Row<T> row, const Window* windows, int64_t count) {
   using Acc = typename Pooling::Acc;
-  for (const Window& across : windows) {
+  constexpr int kLanes = std::min<int>(N, 32 / sizeof(Acc)), kVectors = N / kLanes;
+  typedef Acc Vector __attribute__((vector_size(kLanes * sizeof(Acc))));
+  constexpr bool kMax = std::is_same_v<Pooling, MaxPooling<T>>;
+  const int64_t channels = row.channels, last = std::max<int64_t>(channels - N, 0);
+  const int64_t rows = row.down.end - row.down.begin;
+  Vector total{};
+  for (int64_t o = 0; o < count; ++o) {
+    const Window across = windows[o];
+    const int64_t span = (across.end - across.begin) * channels;
     for (int64_t next = 0; next < channels; next += N) {
-      const int64_t c = std::min(next, channels - N);  // The last group may overlap the one before.
-      const Patch<T> patch{x + across.begin * channels + c, down.end - down.begin,
-                           across.end - across.begin, pitch, channels};
-      PoolChannels<Pooling, N>(patch, Acc(down.divisor) * Acc(across.divisor), y + c);
+      const int64_t c = std::min(next, last);  // The last group may overlap the one before.
+      const T* corner = row.x + across.begin * channels + c;
+      Vector sums[kVectors], most[kVectors];
+      for (int v = 0; v < kVectors; ++v) sums[v] = Vector{}, most[v] = Vector{} + Pooling::Start();
+      for (int64_t h = 0; h < rows; ++h) {
+        for (int64_t at = h * row.pitch, end = at + span; at < end; at += channels) {
+#pragma GCC unroll 8
+          for (int v = 0; v < kVectors; ++v) {
+            const T* from = corner + at + v * kLanes;
+            Acc wide[kLanes];
+            if constexpr (kIs16BitFloat<T>) std::copy_n(from, kLanes, wide);
+            Vector x;
+            memcpy(&x, kIs16BitFloat<T> ? static_cast<const void*>(wide) : from, sizeof x);
+            sums[v] += x;
+            if constexpr (kMax) most[v] = x > most[v] ? x : most[v];
+          }
+        }
+      }
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) {
+        T* to = row.y + o * channels + c + v * kLanes;
+        const Vector result =
+            kMax ? most[v] : sums[v] / (Acc(row.down.divisor) * Acc(across.divisor));
+        if constexpr (kIs16BitFloat<T>) {
+          for (int i = 0; i < kLanes; ++i) to[i] = T(result[i]);
+        } else {
+          memcpy(to, &result, sizeof result);
+        }
+        if (v) sums[0] += sums[v];
+      }
+      if constexpr (kMax) total += sums[0];
     }
-    y += channels;
   }
+  Acc sum = 0;
+  for (int i = 0; i < kLanes; ++i) sum += total[i];
+  return sum == sum;
 }
 
-// The same for few channels. Pooling is separable: down the window first, which vectorizes.
+// Pools the windows from `first` on. Pooling is separable: down the window first, which vectorizes.
 template <class Pooling, class T, class Acc>
-void PoolRowByLines(const T* x, const Window& down, const std::vector<Window>& windows,
-                    int64_t pitch, int64_t channels, Acc* __restrict line, T* y) {
-  for (int64_t i = 0; i < pitch; ++i) line[i] = x[i];
-  for (int64_t h = down.begin + 1; h < down.end; ++h) {
-    x += pitch;
-    for (int64_t i = 0; i < pitch; ++i) line[i] = Pooling::Combine(line[i], x[i]);
+void PoolByLines(const Row<T> row, const Window* windows, int64_t first, int64_t count,
+                 Acc* __restrict line) {
+  const int64_t channels = row.channels, start = windows[first].begin * channels;
+  const T* x = row.x;
+  for (int64_t i = start; i < row.pitch; ++i) line[i] = x[i];
+  for (int64_t h = row.down.begin + 1; h < row.down.end; ++h) {
+    x += row.pitch;
+    for (int64_t i = start; i < row.pitch; ++i) line[i] = Pooling::Combine(line[i], x[i]);
   }
-  for (const Window& across : windows) {
-    const Acc divisor = Acc(down.divisor) * Acc(across.divisor);
+  T* y = row.y + first * channels;
+  for (int64_t o = first; o < count; ++o) {
+    const Window across = windows[o];
+    const Acc divisor = Acc(row.down.divisor) * Acc(across.divisor);
     for (int64_t c = 0; c < channels; ++c) {
       Acc acc = line[across.begin * channels + c];
       for (int64_t w = across.begin + 1; w < across.end; ++w) {
@@ -105,29 +105,34 @@ void PoolRowByLines(const T* x, const Window& down, const std::vector<Window>& w
   }
 }
 
-template <class Pooling, class T>
+template <class Pooling, int N, class T>
 void PoolRows(const Geometry& g, const T* x, T* y, int64_t begin, int64_t end) {
-  constexpr int kFew = 8, kMany = 32;
   const int64_t channels = g.channels, pitch = g.columns.in * channels;
   std::vector<Window> windows;
   for (uint64_t o = 0; o < g.columns.out.divisor; ++o) windows.push_back(g.columns[o]);
-  std::vector<typename Pooling::Acc> line(channels < kFew ? pitch : 0);
+  // The pixels that a vector reaches into must be in its own row, of the input and of the output.
+  const int64_t reach = (N - 1) / channels, count = windows.size();
+  int64_t by_pixels = channels == 1 && g.rows.Span() > 3 ? 0 : std::max<int64_t>(count - reach, 0);
+  while (by_pixels && windows[by_pixels - 1].end + reach > g.columns.in) --by_pixels;
+  const std::unique_ptr<typename Pooling::Acc[]> line(new typename Pooling::Acc[pitch]);
 
   Vectorized([&] {
-    for (int64_t row = begin; row < end; ++row) {
-      uint64_t image = row;
+    for (int64_t number = begin; number < end; ++number) {
+      uint64_t image = number;
       const Window down = g.rows[Peel(image, g.rows.out)];
-      const T* from = x + (image * g.rows.in + down.begin) * pitch;
-      T* to = y + row * windows.size() * channels;
-      if (channels >= kMany) {
-        PoolRowByPixels<Pooling, kMany>(from, down, windows, pitch, channels, to);
-      } else if (channels >= kFew) {
-        PoolRowByPixels<Pooling, kFew>(from, down, windows, pitch, channels, to);
-      } else {
-        PoolRowByLines<Pooling>(from, down, windows, pitch, channels, line.data(), to);
-      }
+      const Row<T> row{x + (image * g.rows.in + down.begin) * pitch, y + number * count * channels,
+                       down, pitch, channels};
+      const int64_t done = PoolByPixels<Pooling, N>(row, windows.data(), by_pixels) ? by_pixels : 0;
+      if (done < count) PoolByLines<Pooling>(row, windows.data(), done, count, line.get());
     }
   });
+}
+
+template <class Pooling, class T>
+auto* RowPooler(int64_t channels) {
+  if (channels >= 32) return PoolRows<Pooling, 32, T>;
+  if (channels >= 16) return PoolRows<Pooling, 16, T>;
+  return channels > 4 ? PoolRows<Pooling, 8, T> : PoolRows<Pooling, 4, T>;
 }
 
 }  // namespace
@@ -156,8 +161,9 @@ Status Pool2D::Run(Cpu& cpu, const Args& args) const {
   return DispatchPooling(*this, x.dtype, [&](auto tag, auto pooling) {
     using T = decltype(tag);
     const int64_t cost = (g.rows.Span() + 2) * g.columns.in * g.channels;
+    const auto pool_rows = RowPooler<decltype(pooling), T>(g.channels);
     cpu.ParallelFor(g.images * g.rows.out.divisor, cost, [&](int64_t begin, int64_t end) {
-      PoolRows<decltype(pooling)>(g, x.as<const T>(), y.as<T>(), begin, end);
+      pool_rows(g, x.as<const T>(), y.as<T>(), begin, end);
     });
     return Ok();
   });
