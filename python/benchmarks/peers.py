@@ -6,6 +6,7 @@ python -m benchmarks.peers --cpu [--json FILE]  beside our CPU kernels, on small
 
 import argparse
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -82,7 +83,12 @@ def on_cpu() -> Iterator[w.Workload]:
     for how in ("add", "max"):
         yield w.scatter(how, "random", (4096, 64), 2**13)
         yield w.scatter(how, "broadcast", (4096, 64), 2**16)
-    yield from (w.pool(kind, "3x3/2", (8, 64, 56, 56), "NHWC") for kind in ("max", "avg"))
+    for window, side, channels in itertools.product(
+        ("2x2/2", "3x3/2"), (14, 56, 224), (3, 16, 24, 64, 256)
+    ):
+        if side * channels <= 224 * 64:
+            yield w.pool("max", window, (8, channels, side, side), "NHWC")
+    yield w.pool("avg", "3x3/2", (8, 64, 56, 56), "NHWC")
     yield w.pool("avg", "to 7x7", (8, 64, 56, 56), "NHWC")
     yield w.sliced((4, 1024, 1024), (100, 900, 1), (3, 1000, 1))
     yield w.nonzero((2048, 2048))
