@@ -42,7 +42,8 @@ class Scheduler:
         self._model, self._max_batch, self._delay = model, max_batch, delay_seconds
         self._counts, self._bytes = counts, 0
         self._loop = asyncio.get_running_loop()
-        self._arrivals: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        # Not a SimpleQueue: on Python 3.10, its `get` with a short timeout can block for ever.
+        self._arrivals: queue.Queue[Job | None] = queue.Queue()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
