@@ -21,13 +21,12 @@ import time
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import tftrt_ops
-from tftrt_ops import serving
-from tftrt_ops.native import host
+if TYPE_CHECKING:  # The clients import this module, and would each load TensorFlow.
+    from tftrt_ops import serving
 
 Arrays = dict[str, Any]
 
@@ -76,13 +75,13 @@ def free_ports() -> Any:
 
 
 class Contest:
-    def __init__(self, model: Any, server: serving.Server, pool: Any, seconds: float) -> None:
+    def __init__(self, model: Any, server: "serving.Server", pool: Any, seconds: float) -> None:
         self._model, self._settings, self._pool = model, server.settings, pool
         self._seconds = seconds
         [self._endpoint] = [each for each in server.endpoints if each.name == "model"]
 
     def _call(self, sample: Arrays) -> Arrays:
-        import tensorflow as tf  # The clients import this module, and need no TensorFlow.
+        import tensorflow as tf
 
         outputs = self._model(**{name: tf.constant(array) for name, array in sample.items()})
         return {name: tensor.numpy() for name, tensor in outputs.items()}
@@ -141,7 +140,11 @@ def main() -> None:
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
 
+    import tftrt_ops
+
     tftrt_ops.activate()
+    from tftrt_ops import serving
+    from tftrt_ops.native import host
     from tftrt_ops.runtime import evidence
 
     model, gpu = tftrt_ops.load(args.model), host.gpu_name()
