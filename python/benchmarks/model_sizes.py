@@ -61,12 +61,13 @@ def dense(held: list[tf.Variable], megabytes: int) -> Network:
 def blocks(held: list[tf.Variable], nodes: int, between: Network) -> Network:
     """Residual blocks of 25 ops, with a variable each."""
     layers = [variable(held, WIDTH, WIDTH) for _ in range(nodes // 25)]
+    bias = np.sin(np.arange(WIDTH, dtype=np.float32))  # Without it, a deep stack is chaotic.
 
     def block(x: tf.Tensor, weights: tf.Variable) -> tf.Tensor:
         mean, variance = tf.nn.moments(x, [1], keepdims=True)
-        y = tf.nn.gelu((x - mean) * tf.math.rsqrt(variance + 1e-3) @ weights + 0.1)
+        y = tf.nn.gelu((x - mean) * tf.math.rsqrt(variance + 1e-3) @ weights)
         heads = tf.nn.softmax(tf.reshape(y, [tf.shape(y)[0], 4, WIDTH // 4]))
-        return between(x * 0.5 + tf.reshape(tf.transpose(heads, [0, 2, 1]), [-1, WIDTH]))
+        return between(x * 0.5 + bias + tf.reshape(tf.transpose(heads, [0, 2, 1]), [-1, WIDTH]))
 
     return lambda ids: functools.reduce(block, layers, tf.one_hot(ids, WIDTH))
 

@@ -19,7 +19,7 @@ from tftrt_ops.errors import ConversionError
 from tftrt_ops.model import compare
 from tftrt_ops.model.backend import Job
 
-_REMEDY = "This is a fault in tftrt-ops: please report it, and exclude= the nodes until then."
+_REMEDY = "this is a fault in tftrt-ops: please report it, and exclude= the nodes until then."
 _UNFIT = "on a sample, its other branches fail or its shapes change, which an engine cannot take"
 
 
@@ -61,7 +61,7 @@ def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | Non
         members = (node for node in site.group.nodes if node.name in site.group.rules)
         if names := [site.region.path + n.name for n in members if n.op in (*BRANCHES, *LOOPS)]:
             raise _Unfit(names) from error
-        raise ConversionError(f"The lowered {key} does not run ({error}). {_REMEDY}") from error
+        raise ConversionError(f"The lowered {key} does not run ({error}): {_REMEDY}") from error
     for index, edge in enumerate(site.group.outputs):
         for call, found in zip(whole, outputs, strict=True) if observe.trimmed(site, edge) else ():
             exact = call.outputs[index]  # A trim takes the start of the memory, not a corner.
@@ -73,7 +73,8 @@ def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | Non
     if worst > job.settings.error_limit:
         raise ConversionError(
             f"Under ONNX Runtime, {tensor} of the lowered {key} has an error of {worst:.3g}, and "
-            f"the tolerance is {job.settings.error_limit:g}. {_REMEDY}"
+            f"the tolerance is {job.settings.error_limit:g}. If the model itself magnifies "
+            f"rounding errors, raise tolerance=. If not, {_REMEDY}"
         )
     return worst
 
