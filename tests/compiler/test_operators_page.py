@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tftrt_ops.compiler import lowering  # noqa: F401 (it registers the rules)
+from tftrt_ops.compiler import backend  # noqa: F401 (it registers all the rules)
 from tftrt_ops.compiler.emitting import registry
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"

@@ -82,8 +82,8 @@ def _after_a_mask(boxes: tf.Tensor, scores: tf.Tensor) -> Any:
 @lowers(
     _CALL,
     limits=(
-        "Only `tf.image.non_max_suppression_padded`, as a plugin. Its `sorted_input`, "
-        "`canonicalized_coordinates` and `tile_size` are constant. Other calls are inlined."
+        "`tf.image.non_max_suppression_padded`, as a plugin. Its `sorted_input`, "
+        "`canonicalized_coordinates` and `tile_size` are constant."
     ),
     examples=[
         _example(10, 0.3),

@@ -155,7 +155,7 @@ def exported_branch(g: Builder, node: Node) -> list[Data | None]:
 @lowers(
     *CALLS,
     saturates=True,
-    limits="Keras 2's recurrent layers, which have a twin for cuDNN. Other calls are inlined.",
+    limits="Keras 2's recurrent layers, which have a twin for cuDNN.",
     examples=examples.CALLS,
 )
 def call(g: Builder, node: Node) -> list[Data | None]:
