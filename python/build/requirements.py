@@ -50,16 +50,25 @@ def _tensorflow(release: Release) -> str:
     return "tensorflow=={}.{}.*".format(*release)
 
 
+def _numpy(release: Release) -> str:
+    """These releases cannot be imported with NumPy 2.6, and the later of them do not say so."""
+    return "numpy<2.6" if release <= (2, 22) else "numpy"
+
+
 def dependencies(release: Release, settings: Mapping[str, Any]) -> list[str]:
     # From 1.19, onnx needs a later ml_dtypes than those releases allow.
     onnx = "onnx>=1.17,<1.19" if release < (2, 19) else "onnx>=1.17"
-    return [_tensorflow(release), onnx, *settings["other-dependencies"]]
+    return [_tensorflow(release), _numpy(release), onnx, *settings["other-dependencies"]]
 
 
 def get_requires_for_dynamic_metadata(settings: Mapping[str, Any]) -> list[str]:
     nvcc: list[str] = runpy.run_path(str(_CUDA_CONFIG))["build_requirements"]()
+    release = _chosen()
+    if _installed("tensorflow") != release:
+        return [*nvcc, _tensorflow(release), _numpy(release)]
     # The build reads an installed TensorFlow where it lies, and spares a second copy of 2 GB.
-    return nvcc if _installed("tensorflow") == _chosen() else [*nvcc, _tensorflow(_chosen())]
+    # It takes a NumPy of its own only if the user's will be replaced.
+    return nvcc if (_installed("numpy") or (0, 0)) < (2, 6) else [*nvcc, _numpy(release)]
 
 
 def dynamic_metadata(settings: Mapping[str, Any], project: Mapping[str, Any]) -> dict[str, Any]:

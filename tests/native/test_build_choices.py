@@ -199,7 +199,16 @@ def test_the_release_of_tensorflow(
     monkeypatch.setenv("TFTRT_OPS_TENSORFLOW", asked)
     settings, pin = {"other-dependencies": []}, f"tensorflow=={release}.*"
     assert pin in requirements.dynamic_metadata(settings, {})["dependencies"]
-    assert requirements.get_requires_for_dynamic_metadata(settings) == [pin] * fetched
+    assert requirements.get_requires_for_dynamic_metadata(settings) == [pin, "numpy<2.6"] * fetched
+
+
+@pytest.mark.parametrize(("numpy", "fetched"), [("2.5.5", False), ("2.6.0", True)])
+def test_a_numpy_that_breaks_tensorflow_is_replaced(host, requirements, numpy, fetched):
+    host.install("tensorflow", "2.22.1")
+    host.install("numpy", numpy)
+    settings = {"other-dependencies": []}
+    assert "numpy<2.6" in requirements.dynamic_metadata(settings, {})["dependencies"]
+    assert requirements.get_requires_for_dynamic_metadata(settings) == ["numpy<2.6"] * fetched
 
 
 @pytest.mark.parametrize(("asked", "message"), [("2.16", "2.17 or later"), ("new", "as 2.22")])
