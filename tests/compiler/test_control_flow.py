@@ -34,8 +34,10 @@ def scanned(x):
 
 
 def test_a_short_loop_is_unrolled_and_a_long_one_is_not():
-    short, long = (check(lambda x, n=n: repeat(n, tf.tanh, x), floats("n")) for n in (4, 500))
-    assert (onnx_ops(short), onnx_ops(long)) == (["Tanh"] * 4, ["Loop"])
+    def steps(count):  # A sum rounds alike everywhere, however often it is repeated.
+        return onnx_ops(check(lambda x: repeat(count, lambda y: y + 0.5, x), floats("n")))
+
+    assert (steps(4), steps(500)) == (["Add"] * 4, ["Loop"])
 
 
 def test_a_large_variable_in_a_loop_is_named_and_not_copied():
