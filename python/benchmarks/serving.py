@@ -141,8 +141,6 @@ def main() -> None:
     args = parser.parse_args()
 
     import tftrt_ops
-
-    tftrt_ops.activate()
     from tftrt_ops import serving
     from tftrt_ops.native import host
     from tftrt_ops.runtime import evidence

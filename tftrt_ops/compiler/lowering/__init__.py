@@ -1,4 +1,7 @@
-"""The rules, one family of ops to a module. Importing the package registers them all."""
+"""The rules, one family of ops to a module. Importing the package registers them.
+
+Those for branches, loops and calls are in `planning.control`.
+"""
 
 import importlib
 import pkgutil
