@@ -124,6 +124,20 @@ def test_a_compile_error_names_the_users_line():
         tftrt_ops.cuda_op(source)(lambda x: x)(X)
 
 
+def test_a_function_that_is_only_declared_is_named():
+    source = "__device__ float twice(float);" + COPY.replace("= x[i]", "= twice(x[i])")
+    with pytest.raises(
+        tftrt_ops.InputError, match=r"calls twice\(float\), which its code does not"
+    ):
+        tftrt_ops.cuda_op(source)(lambda x: x)(X)
+
+
+def test_a_kernel_may_print_and_sees_the_compilers_version():
+    source = COPY.replace("= x[i]", '= printf("%d", size)')
+    op = tftrt_ops.cuda_op(f"static_assert(__CUDACC_VER_MINOR__ > 2);{source}")(lambda x: x)
+    assert "vprintf" in program_of(op, X)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int32])
 def test_an_attribute_takes_the_type_of_its_parameter(dtype):
     source = COPY.replace("int size", "int size, T shift").replace("= x[i]", "= x[i] + shift")

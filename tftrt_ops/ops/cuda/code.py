@@ -15,8 +15,14 @@ from tftrt_ops.ops.cuda import nvrtc
 
 C_TYPES = {tf.float32: "float", tf.float16: "__half", tf.int32: "int"}
 
+# From NVRTC 12.3 on, the header of CUDA 12.3 defines __half's constructors out of line, and a later
+# NVRTC then leaves calls to them unresolved. So the header is shown an earlier version.
 _PRELUDE = """\
+#undef __CUDACC_VER_MINOR__
+#define __CUDACC_VER_MINOR__ 2
 #include <cuda_fp16.h>
+#undef __CUDACC_VER_MINOR__
+#define __CUDACC_VER_MINOR__ {minor}
 #define INFINITY __int_as_float(0x7f800000)
 typedef int int32_t;
 typedef unsigned uint32_t;
@@ -25,6 +31,8 @@ typedef unsigned long uint64_t;
 """
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?")
 _PTX_TYPE = re.compile(r"\.([usfb](?:8|16|32|64))\s[^\[]*$")
+_UNDEFINED = re.compile(r"\.extern\s+\.func\s+(?:\([^)]*\)\s*)?([\w$]+)")
+_FROM_THE_DRIVER = ("__assertfail", "free", "malloc", "vprintf")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
 
 
@@ -66,7 +74,11 @@ def _kernel(entry: str, declared: str) -> tuple[str, Kernel]:
 class Module:
     def __init__(self, ptx: str) -> None:
         self.ptx = re.sub(r"[^ -~\n\t]", " ", ptx)  # The stored form takes no other characters.
-        self._kernels = [_kernel(*found) for found in _ENTRY.findall(_COMMENT.sub("", self.ptx))]
+        code = _COMMENT.sub("", self.ptx)
+        self._kernels = [_kernel(*found) for found in _ENTRY.findall(code)]
+        for symbol in _UNDEFINED.findall(code):
+            if symbol not in _FROM_THE_DRIVER:
+                raise InputError(f"It calls {_demangle(symbol)}, which its code does not define.")
 
     @property
     def names(self) -> list[str]:
@@ -93,7 +105,8 @@ def located(source: str, file: str) -> str:
 @functools.lru_cache(maxsize=256)
 def compiled(source: str, dtype: tf.DType, options: tuple[str, ...]) -> Module:
     try:
-        text = f"{_PRELUDE}typedef {C_TYPES[dtype]} T;\n{source}\n"
+        prelude = _PRELUDE.format(minor=nvrtc.minor_version())
+        text = f"{prelude}typedef {C_TYPES[dtype]} T;\n{source}\n"
         return Module(nvrtc.compile_to_ptx(text, options))
     except InputError as error:
         raise InputError(f"Its source does not compile for {dtype.name}:\n{error}") from None

@@ -35,6 +35,12 @@ def _check(result: int) -> None:
         raise RuntimeError(f"NVRTC failed: {_library().nvrtcGetErrorString(result).decode()}")
 
 
+def minor_version() -> int:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _check(_library().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor)))
+    return minor.value
+
+
 def _read(program: ctypes.c_void_p, what: str) -> str:
     size = ctypes.c_size_t()
     _check(_library()[f"nvrtcGet{what}Size"](program, ctypes.byref(size)))
