@@ -16,8 +16,11 @@ namespace {
 
 using trt::Owned;
 
-// How TensorRT refuses a float16 tensor in an FP32 build.
-constexpr char kWantsHalf[] = "fp16 is not configured";
+// Whether this is how TensorRT refuses a float16 tensor, or a plugin on one, in an FP32 build.
+bool WantsHalf(const std::string& error) {
+  return error.find("fp16 is not configured") != error.npos ||
+         error.find("could not find any supported formats") != error.npos;
+}
 
 // Guarded by BuildsOrCaptures.
 struct Held {
@@ -79,8 +82,7 @@ class Job {
 
     std::optional<MessageScope> errors(std::in_place);
     Owned<trt::IHostMemory> plan(trt::BuildPlan(builder_.get(), network_.get(), config_.get()));
-    if (!plan && recipe_.precision == "FP32" &&
-        errors->Summary("").find(kWantsHalf) != std::string::npos) {
+    if (!plan && recipe_.precision == "FP32" && WantsHalf(errors->Summary(""))) {
       AllowHalfWhereDeclared(network_.get(), config_.get());
       errors.emplace();
       plan.reset(trt::BuildPlan(builder_.get(), network_.get(), config_.get()));
