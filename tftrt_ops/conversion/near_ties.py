@@ -10,16 +10,20 @@ from tftrt_ops.model import compare, signatures
 from tftrt_ops.runtime.model import Model
 
 
-def _comes_from_engines(dispute: Dispute, model: Model, tolerance: float) -> bool:
-    """If the engines' fallbacks give the same answer as they do, the fault lies elsewhere."""
-    function = model.signatures[dispute.key].function
-    actual = function(**dispute.sample)[dispute.output]
+def _comes_from_engines(
+    dispute: Dispute, original: Original, model: Model, tolerance: float
+) -> bool:
+    """If the engines' fallbacks answer as they do, and not as the original does on a CPU, the
+    fault lies elsewhere."""
+    functions = model.signatures[dispute.key].function, original.loaded.signatures[dispute.key]
+    actual = functions[0](**dispute.sample)[dispute.output]
     try:
         with tf.device("CPU"):
-            fallback = function(**dispute.sample)[dispute.output]
+            fallback, expected = (f(**dispute.sample)[dispute.output] for f in functions)
     except tf.errors.OpError:  # Some ops need a GPU.
         return True
-    return compare.of_outputs(fallback, actual)[1] > tolerance
+    errors = [compare.of_outputs(fallback, other)[1] for other in (actual, expected)]
+    return errors[0] > tolerance or errors[1] <= tolerance
 
 
 def suspected(
@@ -28,4 +32,4 @@ def suspected(
     """Of one signature's disputed outputs, those to check through its engines instead."""
     if not disputes or not signatures.suppresses(original.loaded.signatures[disputes[0].key]):
         return []
-    return [each.output for each in disputes if _comes_from_engines(each, model, tolerance)]
+    return [d.output for d in disputes if _comes_from_engines(d, original, model, tolerance)]
