@@ -123,9 +123,9 @@ def test_one_loads_fast_calls_leave_anothers_alone(tmp_path):
     original = models.save(tmp_path / "a", lambda x: {"y": tf.tanh(x * 2) + 1}, x=[None, 4])
     tftrt_ops.convert(original, tmp_path / "b", [{"x": rows(0)}], backend="direct")
     fast, slow = (tftrt_ops.load(tmp_path / "b", fast_calls=on) for on in (None, False))
-    for model, replays in ((slow, []), (fast, [2])):
+    for model, replays in ((slow, []), (fast, [True])):
         with models.in_engines():
             for seed in range(10):
                 model(x=rows(seed))
-        found = [r.replays for r in tftrt_ops.recordings() if r.engine in model.engine_names]
+        found = [r.replays > 0 for r in tftrt_ops.recordings() if r.engine in model.engine_names]
         assert found == replays

@@ -34,7 +34,8 @@ def name_of(rule):
 def _draw(spec, dtype, lengths, rng):
     shape = [lengths.get(size, size) for size in spec.shape]
     if spec.data is not None:
-        return np.array(spec.data).astype(dtype.as_numpy_dtype).reshape(shape)
+        with np.errstate(over="ignore"):
+            return np.array(spec.data).astype(dtype.as_numpy_dtype).reshape(shape)
     if dtype == tf.bool:
         return np.array(rng.random(shape) < 0.5)
     if dtype.is_integer:

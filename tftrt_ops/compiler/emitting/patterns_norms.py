@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
 
 from tftrt_ops.compiler.emitting.rewriter import (
     Rewriter,
@@ -51,20 +50,6 @@ def fuse_norm(graph: Rewriter, name: str, half: bool) -> str | None:
     if norm.groups:
         return _group_norm(graph, norm, norm.groups)
     return _layer_norm(graph, norm) or _instance_norm(graph, norm)
-
-
-def with_native_norms(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy for TensorRT 8.6's parser alone, since it is no longer valid ONNX.
-
-    That parser makes InstanceNormalization a plugin that needs cuDNN. It makes GroupNormalization
-    TensorRT's own layer, which without `num_groups` normalizes each channel.
-    """
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    for node in copy.graph.node:
-        if node.op_type == "InstanceNormalization":
-            node.op_type = "GroupNormalization"
-    return copy
 
 
 def _find(graph: Rewriter, name: str) -> _Norm | None:

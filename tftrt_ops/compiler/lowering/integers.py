@@ -72,6 +72,11 @@ def logic(g: Builder, node: Node) -> Result:
         Example(tf.where, bools("n", 1), values("n", 3), values()),
         Example(lambda x: tf.where(tf.math.is_finite(x), x, 0), floats("n", 9, edges=SPECIALS)),
         Example(lambda x: tf.where(x > 0, x, -7), _LARGE),
+        Example(lambda x: tf.where(x > 0, x, -math.inf), floats("n", 5)),
+        Example(
+            lambda x: tf.where(x > 0, tf.fill(tf.shape(x), math.inf), x),
+            floats("n", 5, dtypes=[tf.float32]),
+        ),
         Example(raw("Select"), bools("n"), numbers("n", 2, 3), numbers("n", 2, 3)),
         Example(raw("Select"), bools(), numbers("n", 3), numbers("n", 3)),
     ],

@@ -10,6 +10,7 @@ from tftrt_ops.compiler.analysis.graph import FLOATS, INT32_MAX, INT32_MIN, Node
 from tftrt_ops.compiler.analysis.shapes import axes_of, integers_of
 from tftrt_ops.compiler.emitting.builder import Builder
 from tftrt_ops.compiler.emitting.examples import Example, bools, floats, ints, numbers, values
+from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Result, lowers
 from tftrt_ops.compiler.lowering.fills import iota
 from tftrt_ops.compiler.lowering.math import INFINITIES, LARGE_INTEGERS
@@ -23,6 +24,11 @@ from tftrt_ops.compiler.lowering.reducers import (
 
 MOST_K = 3840  # TensorRT's limit for TopK.
 _TOP_K_AXES = 4  # TensorRT's TopK, and so its ArgMax, runs along one of this many last axes.
+_ALMOST_LOWEST = -3e38
+_LOWEST, _NONE = tf.float32.min, -math.inf
+_MASKED = floats(
+    4, 4, data=[[_NONE] * 4, [_LOWEST] * 4, [_NONE, 2, _NONE, _NONE], [_NONE, _LOWEST, -1, _NONE]]
+)
 
 
 def _axes(node: Node) -> list[int]:
@@ -68,6 +74,7 @@ def total(g: Builder, node: Node) -> Result:
     examples=[
         Example(_every_way(tf.reduce_max), numbers("n", "m", 3)),
         Example(lambda x: tf.reduce_min(x, 1), floats("n", 3, edges=INFINITIES)),
+        Example(lambda x: (tf.reduce_max(x, 1), tf.reduce_min(-x, 1)), _MASKED),
         Example(_every_way(tf.reduce_min), ints("n", 2, 3, edges=LARGE_INTEGERS)),
         Example(lambda x: tf.reduce_max(x, 1), ints("n", 9, low=2**30 - 9, high=2**30 + 9)),
         Example(
@@ -202,6 +209,7 @@ def cumsum(g: Builder, node: Node) -> Result:
         Example(lambda x: (tf.argmax(tf.round(x), 1), tf.argmin(tf.round(x), 1)), floats("n", 300)),
         Example(lambda x: tf.argmax(x, 1), ints("n", 9, low=2**30, high=2**30 + 9)),
         Example(tf.argmin, floats("n", 2, 1, 2, 3, edges=INFINITIES)),
+        Example(lambda x: (tf.argmax(x, 1), tf.argmin(-x, 1)), _MASKED),
     ],
     limits="a constant axis",
 )
@@ -227,7 +235,7 @@ def arg_extremum(g: Builder, node: Node) -> Result:
         found = g.op(node.op)(last, axis=x.rank - 1, keepdims=0)
     else:
         found = g.op(node.op)(x, axis=axis, keepdims=0)
-    return g.Min(first, g.cast(found, tf.int32))
+    return g.Min(first, g.Max(g.cast(found, tf.int32), 0))  # Among infinities it may be -1.
 
 
 @lowers(
@@ -236,6 +244,7 @@ def arg_extremum(g: Builder, node: Node) -> Result:
         Example(lambda x: tuple(tf.math.top_k(x, 3)), floats("n", 2, 9, dtypes=[tf.float32])),
         Example(lambda x: tf.math.top_k(x, 2).values, floats("n"), lengths=(2, 7)),
         Example(lambda x: tuple(tf.math.top_k(tf.round(x), 20)), floats("n", 50)),
+        Example(lambda x: tuple(tf.math.top_k(x, 3)), _MASKED),
         Example(lambda x: tf.math.top_k(x, 2).values, ints("n", 5), refused="cast"),
         Example(lambda x: tf.math.top_k(x, 4000).values, floats(4000), refused="3840"),
     ],
@@ -248,4 +257,14 @@ def top_k(g: Builder, node: Node) -> Result:
     g.require(
         1 <= k <= MOST_K, f"TensorRT takes a k of 1 to {MOST_K}, and this is {k}; ask for fewer"
     )
-    return g.TopK(x, [k], axis=x.rank - 1, outputs=2)
+    return largest(g, g.value(x), k, x.rank - 1)
+
+
+def largest(g: Builder, x: Value, k: int, axis: int) -> list[Value]:
+    """TensorRT's TopK gives the index -1 for -inf, so it gets finite keys in the same order."""
+    if g.exporting:
+        return g.TopK(x, [k], axis=axis, outputs=2)
+    wide = g.cast(x, tf.float32)
+    keys = g.Max(wide, g.Max(g.Mul(wide, 0.5), _ALMOST_LOWEST))
+    places = g.Max(g.cast(g.TopK(keys, [k], axis=axis, outputs=2)[1], tf.int32), 0)
+    return [g.GatherElements(x, places, axis=axis), places]

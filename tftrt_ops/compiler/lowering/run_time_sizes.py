@@ -17,7 +17,7 @@ from tftrt_ops.compiler.lowering.padded_layouts import tiled
 from tftrt_ops.compiler.lowering.padding import Lower, counted, filled
 from tftrt_ops.compiler.lowering.pads import padded
 from tftrt_ops.compiler.lowering.reducers import reduce
-from tftrt_ops.compiler.lowering.reductions import MOST_K
+from tftrt_ops.compiler.lowering.reductions import MOST_K, largest
 
 _SHORT = 1024  # A bound up to this costs little, however much of it is padding.
 _FROM_DATA = "A size from data is bounded by `tf.minimum`, by a mask's size or by the samples."
@@ -172,7 +172,7 @@ def top_some(g: Builder, node: Node) -> Result:
     is_short = not dims.at_least(g.counts.bound(length), most)
     if is_short:
         data = padded(g, data, [*[0, 0] * last, 0, most], g.value(-math.inf, x.dtype))
-    found = g.TopK(data, [most], axis=last, outputs=2)
+    found = largest(g, data, most, last)
     count = g.value(k)
     if not is_enough or k.sizes is None:
         padding.fall_back_unless(g, g.And(g.GreaterOrEqual(count, 0), g.LessOrEqual(count, most)))

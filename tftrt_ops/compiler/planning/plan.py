@@ -14,8 +14,8 @@ from tftrt_ops.compiler.analysis.shapes import MEASURES, RESHAPES
 from tftrt_ops.compiler.analysis.summaries import roots
 from tftrt_ops.compiler.emitting import network
 from tftrt_ops.compiler.emitting.builder import Builder, too_wide
+from tftrt_ops.compiler.emitting.dialect import for_tensorrt_8
 from tftrt_ops.compiler.emitting.network import Plugin
-from tftrt_ops.compiler.emitting.patterns_norms import with_native_norms
 from tftrt_ops.compiler.emitting.registry import Rule
 from tftrt_ops.compiler.engines.recipe import NO_COUNT, Port, WeightRef
 from tftrt_ops.compiler.planning import capacity, lower, partition
@@ -70,7 +70,7 @@ class Group:
     @property
     def for_parser(self) -> bytes:
         """The model as a recipe holds it."""
-        return bytes(with_native_norms(self.model).SerializeToString())
+        return bytes(for_tensorrt_8(self.model).SerializeToString())
 
     @property
     def digest(self) -> str:
