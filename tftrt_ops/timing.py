@@ -46,10 +46,12 @@ def _beside_the_loop(tensor: tf.Tensor) -> tf.Tensor:
     return tf.minimum(tensor, tf.int32.max) if tensor.dtype == tf.int32 else tensor
 
 
-def time_in_graph(
+def graph_loop(
     function: Callable[..., Any], sample: Mapping[str, tf.Tensor], memory: int = _UNROLLED_BYTES
-) -> float:
-    """A turn of a TensorFlow loop can cost more than a small model, so each turn makes several
+) -> Callable[[], float]:
+    """Compiles a loop of calls, and gives the function that times one of them.
+
+    A turn of a TensorFlow loop can cost more than a small model, so each turn makes several
     calls, one after another. They get separate arguments, or grappler would merge them. Their
     outputs take at most `memory` bytes."""
     calls = _calls_per_turn(function, sample, memory)
@@ -87,14 +89,23 @@ def time_in_graph(
         limit = tf.constant(turns)
         return _elapsed(lambda: traced(limit, [sample] * calls))
 
+    def microseconds() -> float:
+        turns = int(np.clip(_LOOP_SECONDS * 1e6 / (run(3) / 3), 4, 1000))
+        # The difference of two lengths leaves out the cost of starting the loop.
+        short, long = (np.median([run(n) for _ in range(_LOOP_ROUNDS)]) for n in (1, turns + 1))
+        return max(float(long - short) / (turns * calls), 0.01)
+
     run(2)
-    turns = int(np.clip(_LOOP_SECONDS * 1e6 / (run(3) / 3), 4, 1000))
-    # The difference of two lengths leaves out the cost of starting the loop.
-    short, long = (np.median([run(n) for _ in range(_LOOP_ROUNDS)]) for n in (1, turns + 1))
-    return max(float(long - short) / (turns * calls), 0.01)
+    return microseconds
 
 
-def _resident(sample: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+def time_in_graph(
+    function: Callable[..., Any], sample: Mapping[str, tf.Tensor], memory: int = _UNROLLED_BYTES
+) -> float:
+    return graph_loop(function, sample, memory)()
+
+
+def resident(sample: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """On the GPU, if there is one."""
     return {name: tf.identity(tensor) for name, tensor in sample.items()}
 
@@ -103,11 +114,11 @@ def time_calls(
     function: Callable[..., Any], sample: Mapping[str, tf.Tensor], repeats: int
 ) -> list[float]:
     """Single calls from Python, after a few that warm up."""
-    inputs = _resident(sample)
+    inputs = resident(sample)
     calls = [_elapsed(lambda: function(**inputs)) for _ in range(_WARM_UP_CALLS + repeats)]
     return calls[_WARM_UP_CALLS:]
 
 
 def measure(function: Callable[..., Any], sample: Mapping[str, tf.Tensor], repeats: int) -> Timing:
     median, p99 = np.percentile(time_calls(function, sample, repeats), [50, 99])
-    return Timing(float(median), float(p99), time_in_graph(function, _resident(sample)))
+    return Timing(float(median), float(p99), time_in_graph(function, resident(sample)))

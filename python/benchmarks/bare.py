@@ -12,6 +12,7 @@ import tensorrt as trt
 
 LOGGER = trt.Logger(trt.Logger.ERROR)
 _CALLS, _ROUNDS = 40, 7
+_THIS_THREAD_ONLY = 1  # CUDA's mode of capture.
 
 
 @functools.cache
@@ -24,13 +25,18 @@ def _runtime() -> Any:
     return trt.Runtime(LOGGER)
 
 
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
 def new_network() -> Any:
     return builder().create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
 
 
 def _cuda(name: str, *args: Any) -> None:
     wide = (ctypes.c_uint64(a) if isinstance(a, int) else a for a in args)
-    if error := getattr(ctypes.CDLL("libcuda.so.1"), name)(*wide):
+    if error := getattr(_driver(), name)(*wide):
         raise RuntimeError(f"{name} gave CUDA error {error}")
 
 
@@ -45,18 +51,32 @@ class Engine:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with self._bound(inputs) as read:
-            self._enqueue(1)
+            self._seconds(self._enqueue, 1)
             return read()
 
-    def microseconds(self, inputs: Mapping[str, Any]) -> float:
+    def microseconds(self, inputs: Mapping[str, Any], replayed: bool = False) -> float:
         """For one of many calls in a row."""
         with self._bound(inputs):
-            return float(np.median([self._enqueue(_CALLS) for _ in range(_ROUNDS)])) * 1e6 / _CALLS
+            self._seconds(self._enqueue, 1)
+            call = self._recorded() if replayed else self._enqueue
+            rounds = [self._seconds(call, _CALLS) for _ in range(_ROUNDS)]
+            return float(np.median(rounds)) * 1e6 / _CALLS
 
-    def _enqueue(self, calls: int) -> float:
+    def _enqueue(self) -> None:
+        assert self._context.execute_async_v3(self._stream.value)
+
+    def _recorded(self) -> Callable[[], None]:
+        graph, executable = ctypes.c_void_p(), ctypes.c_void_p()
+        _cuda("cuStreamBeginCapture_v2", self._stream, _THIS_THREAD_ONLY)
+        self._enqueue()
+        _cuda("cuStreamEndCapture", self._stream, ctypes.byref(graph))
+        _cuda("cuGraphInstantiateWithFlags", ctypes.byref(executable), graph, 0)
+        return functools.partial(_cuda, "cuGraphLaunch", executable, self._stream)
+
+    def _seconds(self, call: Callable[[], None], count: int) -> float:
         start = time.perf_counter()
-        for _ in range(calls):
-            assert self._context.execute_async_v3(self._stream.value)
+        for _ in range(count):
+            call()
         _cuda("cuStreamSynchronize", self._stream)
         return time.perf_counter() - start
 

@@ -26,8 +26,10 @@ def build(
     if not parser.parse_from_file(str(written)):
         raise RuntimeError(f"TensorRT cannot parse {written}: {parser.get_error(0)}")
     profile = bare.builder().create_optimization_profile()
-    for name in small:
-        profile.set_shape(name, small[name].shape, large[name].shape, large[name].shape)
+    for port in map(network.get_input, range(network.num_inputs)):
+        low, high = small[port.name].shape, large[port.name].shape
+        port.shape = [a if a == b else -1 for a, b in zip(low, high, strict=True)]
+        profile.set_shape(port.name, low, high, high)
     config = bare.builder().create_builder_config()
     config.add_optimization_profile(profile)
     config.set_flag(trt.BuilderFlag.FP16)

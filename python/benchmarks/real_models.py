@@ -15,7 +15,7 @@ import contextlib
 import functools
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +30,17 @@ from tftrt_ops.native import host
 from tftrt_ops.runtime import evidence
 
 KEY = "serving_default"
-REPEATS = 100
+REPEATS, SLOW_SECONDS = 100, 0.015  # A slow call is repeated a tenth as often.
+DEFAULT_LEVEL = 3
 ONNX, NOT_REPLAYED, IN_A_LOOP = "ONNX route", "not replayed", "in a graph loop"
 
 
 def samples(models: Path, name: str) -> list[dict[str, Any]]:
     return [dict(np.load(models / f"{name}.{size}.npz")) for size in ("small", "large")]
+
+
+def resident(arrays: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    return timing.resident(tf.nest.map_structure(tf.constant, arrays))
 
 
 def between(small: dict[str, Any], large: dict[str, Any], share: float) -> dict[str, Any]:
@@ -66,18 +71,28 @@ def convert(models: Path, out: Path, name: str, way: str, level: int | None) -> 
         options: dict[str, Any] = {"backend": way, "optimization_level": level, "overwrite": True}
         report = tftrt_ops.convert(source, target, [small, large], "FP16", **options)
         made = f"{len(report.engines)} engines, {len(report.outside)} nodes outside"
-    return f"{name}, {way}: {made}, {time.monotonic() - start:.0f} s"
+    built = {"level": DEFAULT_LEVEL if level is None else level}
+    built["conversion_seconds"] = round(time.monotonic() - start)
+    target.with_suffix(".json").write_text(json.dumps(built))
+    return f"{name}, {way}: {made}, {built}"
 
 
 def from_python(function: Any, sample: Sample) -> float:
-    return float(np.median(timing.time_calls(function, sample, REPEATS)))
+    start = time.monotonic()
+    tf.nest.flatten(function(**sample))[0].numpy()
+    repeats = REPEATS if time.monotonic() - start < SLOW_SECONDS else REPEATS // 10
+    return float(np.median(timing.time_calls(function, sample, repeats)))
+
+
+def _built(converted: Path) -> Any:
+    return json.loads(converted.with_suffix(".json").read_text())
 
 
 class Contest:
     """One model's variants, compiled, and checked against the original."""
 
     def __init__(self, models: Path, out: Path, name: str) -> None:
-        self._given = [tf.nest.map_structure(tf.constant, x) for x in samples(models, name)]
+        self._given = [resident(x) for x in samples(models, name)]
         self._source, self._unseen = models / name, unseen(models, name)
         original = tftrt_ops.load(self._source).signatures[KEY]
         self._timers: dict[str, Callable[[Sample], float]] = {}
@@ -93,13 +108,14 @@ class Contest:
             from benchmarks import bare
 
             engine = bare.Engine(plan.read_bytes())
-            self._about[ONNX] = {"error": self._error_of(engine.run, original)}
+            self._about[ONNX] = {"error": self._error_of(engine.run, original), **_built(plan)}
             self._timers[ONNX] = engine.microseconds
         if (folder := out / "tftrt" / name).exists():
             self._verified(benchmark.BACKENDS["tftrt"], folder)
         self._enqueued = self._load(NOT_REPLAYED, out / "direct" / name, fast_calls=False)
         self._ours = self._verified(benchmark.OURS, out / "direct" / name)
-        self._timers[IN_A_LOOP] = functools.partial(timing.time_in_graph, self._ours)
+        loops = {id(sample): timing.graph_loop(self._ours, sample) for sample in self._given}
+        self._timers[IN_A_LOOP] = lambda sample: loops[id(sample)]()
 
     def _error_of(self, answer: Callable[[Sample], Any], original: Any) -> float:
         return max(
@@ -113,7 +129,7 @@ class Contest:
         report = tftrt_ops.verify(self._source, folder, self._unseen)
         assert report.passed and report.engines_ran, report
         error = report.signatures[KEY].max_error
-        self._about[variant] = {"engines": len(report.engines), "error": error}
+        self._about[variant] = {"engines": len(report.engines), "error": error, **_built(folder)}
         return self._load(variant, folder)
 
     def _load(self, variant: str, folder: Path, **options: Any) -> Any:
@@ -124,12 +140,11 @@ class Contest:
     def run(self) -> dict[str, dict[str, float]]:
         """For each variant, the microseconds of a call with each sample."""
         results = {}
-        resident = [tf.nest.map_structure(tf.identity, sample) for sample in self._given]
         with evidence.engines_must_run():
             for variant, timer in self._timers.items():
-                small, large = (round(timer(sample)) for sample in resident)
+                small, large = (round(timer(sample)) for sample in self._given)
                 results[variant] = {"small": small, "large": large, **self._about[variant]}
-            for sample in resident:  # These shapes are replayed by now.
+            for sample in self._given:  # These shapes are replayed by now.
                 replayed = self._ours(**sample)
                 for output, expected in self._enqueued(**sample).items():
                     error = compare.difference(expected, replayed[output])[1]

@@ -6,6 +6,7 @@ and TF_USE_LEGACY_KERAS=1 before TensorFlow is imported.
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -68,11 +69,15 @@ def export(name: str, folder: Path) -> None:
     root = tf.Module()
     root.weights = list(signature.variables)
     tf.saved_model.save(root, str(folder / "model"), signature)
-    random = np.random.default_rng(0)
     for nodes in NODE_COUNTS:
-        edges = random.integers(0, nodes, (nodes * NEIGHBOURS, 2))
-        np.savez_compressed(
-            folder / f"nodes_{nodes:07}.npz",
-            x=random.normal(size=(nodes, FEATURES)).astype(np.float32),
-            edges=edges[np.lexsort(edges.T[::-1])].astype(specs[1].dtype.as_numpy_dtype),
-        )
+        sample = random_graph(nodes, specs[1].dtype)
+        np.savez_compressed(folder / f"nodes_{nodes:07}.npz", **sample)
+
+
+def random_graph(nodes: int, index: tf.DType) -> dict[str, Any]:
+    random = np.random.default_rng(nodes)
+    edges = random.integers(0, nodes, (nodes * NEIGHBOURS, 2))
+    return {
+        "x": random.normal(size=(nodes, FEATURES)).astype(np.float32),
+        "edges": edges[np.lexsort(edges.T[::-1])].astype(index.as_numpy_dtype),
+    }
