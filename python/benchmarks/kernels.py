@@ -114,7 +114,8 @@ def check(work: Workload, inputs: Sequence[torch.Tensor], outputs: Sequence[torc
             "avg",
         )
         tolerance = 2e-3 * rounds
-        scale = max(1.0, float(expected.abs().mean())) if rounds else 0
+        sizes = expected.abs().float()  # A long sum's rounding follows its size on the way.
+        scale = max(1.0, float(sizes.mean()), float(sizes.max()) / 100) if rounds else 0
         assert torch.allclose(actual, expected, rtol=tolerance, atol=tolerance * scale)
 
 

@@ -114,24 +114,48 @@ __global__ __launch_bounds__(kBlock) void DirectKernel(ScatterMap<Offset> map, I
 inline constexpr int kCacheBlock = 512;
 inline constexpr uint32_t kCacheSlots = 4096;
 
+__device__ __forceinline__ uint32_t SlotOf(uint32_t target) {
+  return (target ^ (target >> 5 & 3) ^ (target / kCacheSlots * 1237)) % kCacheSlots;
+}
+
+// Whether targets repeat in two stretches of the updates. Filling a cache that no update finds
+// again would cost each block thousands of single atomics.
+template <int N>
+__device__ bool TargetsRepeat(const ScatterMap<uint32_t>& map, IndexArray indices, uint32_t packs,
+                              uint32_t* owners) {
+  constexpr uint32_t kFree = Targets<uint32_t, N>::kSkip;
+  const uint32_t first = GlobalThread<uint32_t>() % packs;
+  const uint32_t samples[] = {Targets<uint32_t, N>(map, indices, first * N).at[0],
+                              Targets<uint32_t, N>(map, indices, (packs - 1 - first) * N).at[0]};
+  for (uint32_t slot = threadIdx.x; slot < kCacheSlots; slot += kCacheBlock) owners[slot] = kFree;
+  __syncthreads();
+  bool repeats = false;
+  for (const uint32_t target : samples) {
+    repeats |= target != kFree && atomicCAS(owners + SlotOf(target), kFree, target) == target;
+  }
+  return __syncthreads_count(repeats) >= kCacheBlock / 16;
+}
+
 // Sums and products of many updates. Each block keeps partial results for the first targets that
 // it meets in shared memory, so hot targets cost one global atomic a block. A thread that keeps
 // missing stops looking.
 template <Reduction kReduction, class Acc, class Values, int N>
 __global__ __launch_bounds__(kCacheBlock) void CachingKernel(ScatterMap<uint32_t> map,
                                                              IndexArray indices, Values source,
-                                                             Acc* acc, uint32_t packs) {
+                                                             Acc* acc, uint32_t packs,
+                                                             bool is_small) {
   constexpr uint32_t kFree = Targets<uint32_t, N>::kSkip;
   constexpr int kPatience = 12;
   __shared__ uint32_t owners[kCacheSlots];
   __shared__ Acc partial[kCacheSlots];
+  const bool may_hit = is_small || TargetsRepeat<N>(map, indices, packs, owners);
   for (uint32_t slot = threadIdx.x; slot < kCacheSlots; slot += kCacheBlock) {
     owners[slot] = kFree;
     partial[slot] = kReduction == Reduction::kMul ? Acc(1) : -Acc(0);
   }
   __syncthreads();
 
-  int misses = 0;
+  int misses = may_hit ? 0 : kPatience;
   for (uint32_t item = GlobalThread<uint32_t>(); item < packs; item += gridDim.x * kCacheBlock) {
     const auto values = source.template Load<N>(item * N);
     const Targets<uint32_t, N> targets(map, indices, item * N);
@@ -145,8 +169,7 @@ __global__ __launch_bounds__(kCacheBlock) void CachingKernel(ScatterMap<uint32_t
       const uint32_t target = targets.at[k];
       if (target == kFree) continue;
       if (caching) {
-        const uint32_t slot =
-            (target ^ (target >> 5 & 3) ^ (target / kCacheSlots * 1237)) % kCacheSlots;
+        const uint32_t slot = SlotOf(target);
         const uint32_t owner = atomicCAS(owners + slot, kFree, target);
         if (owner == kFree || owner == target) {
           AtomicReduce<kReduction>(partial + slot, values[k]);

@@ -73,7 +73,7 @@ Status Accumulate32(Gpu& gpu, const Scatter& s, const ScatterMap<uint32_t>& map,
       const int64_t blocks =
           std::min(ResidentBlocks(kernel, kCacheBlock), s.updates.size() / kCacheSlots);
       return Launch(gpu, {blocks, kCacheBlock}, kernel, map, IndexArray(s.indices), values, acc,
-                    packs);
+                    packs, hot);
     }
   }
   return Launch(gpu, {DivUp(packs, kBlock)}, DirectKernel<kReduction, Acc, Values, uint32_t, N>,
