@@ -21,8 +21,14 @@ bool Is(const trt::ITensor* tensor, DataType type) {
   return tensor && trt::ElementTypeOf(tensor) == type;
 }
 
+bool NameHas(const trt::ILayer* layer, const char* part) {
+  const char* name = trt::LayerName(layer);
+  return name && std::strstr(name, part);
+}
+
 void Pin(const trt::ILayer* layer, trt::IBuilderConfig* config) {
   trt::SetFlag(config, trt::BuilderFlag::kPREFER_PRECISION_CONSTRAINTS);
+  if (NameHas(layer, ":Cast")) return;  // It sets its own type, whatever its output says.
   const bool reads_floats =
       trt::InputCount(layer) > 0 && Is(trt::InputAt(layer, 0), DataType::kFLOAT);
   for (int o = 0; o < trt::OutputCount(layer); ++o) {
@@ -32,11 +38,6 @@ void Pin(const trt::ILayer* layer, trt::IBuilderConfig* config) {
       trt::SetPrecision(layer, DataType::kFLOAT);
     }
   }
-}
-
-bool NameHas(const trt::ILayer* layer, const char* part) {
-  const char* name = trt::LayerName(layer);
-  return name && std::strstr(name, part);
 }
 
 // The parser names a node's main layers after it, but not its constants and reshapes.
