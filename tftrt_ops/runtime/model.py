@@ -66,6 +66,7 @@ class LoadedSignature:
         self.function, self._owner, self._shapes, self._strict = function, owner, shapes, strict
         self._specs = samples.specs_of(function)
         self._warned: set[Any] = set()
+        self._admitted: set[Any] = set()
         keywords = list(function._arg_keywords or ())
         is_flat = sorted(keywords) == sorted(self._specs)
         self._order = keywords if is_flat else []
@@ -88,7 +89,7 @@ class LoadedSignature:
 
         # Binding arguments takes TensorFlow longer than a small engine takes to run.
         flat = [inputs[name] for name in self._order]
-        if self._bounds is not None and all(map(_Bounds.admit, self._bounds, flat)):
+        if self._admits(flat):
             if self._shortcut and not record.could_possibly_record():  # A tape must see the call.
                 return self._shortcut(flat)
             return self.function._call_flat(flat, self.function.captured_inputs)
@@ -98,6 +99,16 @@ class LoadedSignature:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.function, name)
+
+    def _admits(self, flat: Sequence[tf.Tensor]) -> bool:
+        """Looking the inputs up is several times faster than comparing them with their bounds."""
+        key = tuple([(x._datatype_enum(), x._shape_tuple()) for x in flat])
+        if key in self._admitted:
+            return True
+        admitted = self._bounds is not None and all(map(_Bounds.admit, self._bounds, flat))
+        if admitted and len(self._admitted) < _MAX_SHAPES_REMEMBERED:
+            self._admitted.add(key)
+        return admitted
 
     def _require_covered(self, name: str, shape: tuple[int, ...]) -> None:
         """Warns, or in strict mode raises."""
