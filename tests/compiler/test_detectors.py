@@ -179,6 +179,23 @@ def test_guided_ops_forgive_other_choices_and_nothing_else():
         assert errors([y + (i == wrong) for i, y in enumerate(rounded)])[wrong] > 0.1
 
 
+def test_guided_ops_tie_a_score_with_a_threshold_that_rounds_to_it():
+    def kept(x):
+        scores = tf.abs(x[:, 4])
+        mask = scores > 0.7
+        return tf.image.non_max_suppression(x[:, :4][mask], scores[mask], 9)
+
+    case = next(lowering.cases_of(Example(kept, floats(3, 5, dtypes=[tf.float32]))))
+    planned = plan(case.flat, lowering.EVERYTHING)
+    [group], x = planned.groups, np.float32([[i, i, i + 1, i + 1, 0.9] for i in range(3)])
+    x[1, 4] = 0.7
+    outputs = Reference(group, {})([x])  # As in float16, where the second score is the threshold.
+    outputs = [y.astype(np.float16).astype(y.dtype) if y.dtype.kind == "f" else y for y in outputs]
+    assert np.float16(0.7) > 0.7 and outputs[0].tolist() == [0, 1]
+    expected = guiding.answers(group, planned.flat, [x], outputs)
+    assert max(error for _, error in map(compare.difference, expected, outputs)) < 1e-3
+
+
 @pytest.mark.skipif(models.ON_GPU, reason="a GPU builds engines in place of this check")
 def test_guided_ops_read_the_variables(tmp_path, monkeypatch):
     module = tf.Module()

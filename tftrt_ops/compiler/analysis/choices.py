@@ -19,8 +19,12 @@ def suppresses(node: NodeDef) -> bool:
     return "NonMaxSuppression" in node.op or inlining.calls_padded_nms(node)
 
 
+def compares(node: NodeDef) -> bool:
+    return node.op in _COMPARISONS
+
+
 def chooses(node: NodeDef) -> bool:
-    return suppresses(node) or node.op in (*_RANKINGS, *_COMPARISONS)
+    return suppresses(node) or compares(node) or node.op in _RANKINGS
 
 
 def witnesses(members: Sequence[Node]) -> list[Tensor]:
