@@ -2,15 +2,11 @@
 
 import collections
 
-import numpy as np
 import onnx
 import pytest
-import tensorflow as tf
 from support import layers
 from support.lowering import cases_of, check, onnx_ops, run_plan
 
-from tftrt_ops.compiler.emitting.examples import floats
-from tftrt_ops.compiler.planning import reference
 from tftrt_ops.compiler.planning.plan import plan
 from tftrt_ops.model.settings import Settings
 
@@ -44,15 +40,3 @@ def test_the_parser_gets_no_instance_norm_to_make_a_plugin_of():
     ops = {node.op_type for node in onnx.load_from_string(group.for_parser).graph.node}
     assert "GroupNormalization" in ops
     assert "InstanceNormalization" not in ops
-
-
-def test_an_infinity_that_a_where_picks_is_made_by_a_division():
-    def function(x):
-        low = tf.where(x > 0, x, -np.inf)
-        return low, tf.where(x > 1, np.inf, -np.inf), tf.nn.softmax(tf.where(x > -9, x, -np.inf))
-
-    [group], x = check(function, floats("n", 3)).groups, np.float32([[2, -1, 0.5]])
-    model = onnx.load_from_string(group.for_parser)
-    assert [node.op_type for node in model.graph.node].count("Div") == 3
-    found = reference.session(model).run(None, {"input_0": x})
-    np.testing.assert_allclose(found, function(x), 1e-6)

@@ -74,6 +74,9 @@ def logic(g: Builder, node: Node) -> Result:
         Example(lambda x: tf.where(x > 0, x, -7), _LARGE),
         Example(lambda x: tf.where(x > 0, x, -math.inf), floats("n", 5)),
         Example(
+            lambda x: tf.where(x > -math.inf, x + math.inf, math.nan), floats(9, edges=SPECIALS)
+        ),
+        Example(
             lambda x: tf.where(x > 0, tf.fill(tf.shape(x), math.inf), x),
             floats("n", 5, dtypes=[tf.float32]),
         ),

@@ -261,10 +261,15 @@ def top_k(g: Builder, node: Node) -> Result:
 
 
 def largest(g: Builder, x: Value, k: int, axis: int) -> list[Value]:
-    """TensorRT's TopK gives the index -1 for -inf, so it gets finite keys in the same order."""
+    """TensorRT's TopK gives the index -1 for -inf. Those come from finite keys in the same order.
+
+    The others do not: keys may be computed before x is rounded, and would then break its ties.
+    """
+    found, places = g.TopK(x, [k], axis=axis, outputs=2)
     if g.exporting:
-        return g.TopK(x, [k], axis=axis, outputs=2)
+        return [found, places]
     wide = g.cast(x, tf.float32)
     keys = g.Max(wide, g.Max(g.Mul(wide, 0.5), _ALMOST_LOWEST))
-    places = g.Max(g.cast(g.TopK(keys, [k], axis=axis, outputs=2)[1], tf.int32), 0)
-    return [g.GatherElements(x, places, axis=axis), places]
+    places = g.cast(places, tf.int32)
+    by_key = g.cast(g.TopK(keys, [k], axis=axis, outputs=2)[1], tf.int32)
+    return [found, g.Where(g.Less(places, 0), g.Max(by_key, 0), places)]

@@ -149,10 +149,15 @@ def _decay(total: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
     return total / 2 + row
 
 
+def _sums_of_later_rows(x: tf.Tensor) -> tf.Tensor:
+    """TensorRT refuses a call in which there are none."""
+    return tf.map_fn(tf.reduce_sum, x[1:])
+
+
 _ANY_LOOPS = [
     Example(lambda x: tf.map_fn(lambda row: row[::-1], x), values("n", "m")),
     Example(lambda x: tf.map_fn(tf.nn.softmax, x), floats(3, "n", 4)),
-    Example(lambda x: tf.map_fn(tf.reduce_sum, x[1:]), floats("n", 3, dtypes=_F32)),
+    Example(_sums_of_later_rows, floats("n", 3, dtypes=_F32), lengths=(2, 7)),
     Example(lambda x: tf.scan(_decay, x), floats("n", "m")),
     Example(lambda x, y: tf.scan(_decay, x, y, reverse=True), floats("n", "m"), floats("m")),
     Example(lambda x: tf.foldl(_decay, x), floats("n", 2)),
@@ -192,7 +197,11 @@ LOOPS = [
         refused="RandomStandardNormal",
     ),
 ]
-EXPORTED_LOOPS = [*_ANY_LOOPS, Example(_until_small, floats("n", low=-50, high=50))]
+EXPORTED_LOOPS = [
+    *_ANY_LOOPS,
+    Example(_until_small, floats("n", low=-50, high=50)),
+    Example(_sums_of_later_rows, floats("n", 3, dtypes=_F32)),
+]
 
 
 def _with_a_twin(function: Callable[..., Any]) -> Callable[..., Any]:
