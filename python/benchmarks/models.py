@@ -5,11 +5,10 @@ python -m benchmarks.models time DIR [--json FILE]
 """
 
 import argparse
-import functools
+import dataclasses
 import gc
 import itertools
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,45 +18,59 @@ import tensorflow as tf
 import tftrt_ops
 from benchmarks.networks import MODELS
 from tftrt_ops import benchmark
-from tftrt_ops.native import host
 
 KEY = "serving_default"
-# Each conversion's name in the results, and the function that makes it.
-CONVERSIONS: dict[str, tuple[str, Callable[..., Any]]] = {
-    "stock": (benchmark.STOCK, benchmark.convert_without_plugins),
-    "tftrt": (benchmark.BACKENDS["tftrt"], functools.partial(tftrt_ops.convert, backend="tftrt")),
-    "direct": (benchmark.OURS, functools.partial(tftrt_ops.convert, backend="direct")),
-}
+# What is converted, and whether it gets the plugins.
+CONVERSIONS = {"plugins": ("ours", True), "stock-ops": ("stock", False), "outside": ("ours", False)}
 
 
 def build_one(folder: Path, name: str, conversion: str, weights: Path | None) -> None:
-    pair, work = MODELS[name](weights), folder / name / conversion
-    tf.saved_model.save(pair.root, str(work / "original"), pair.ours)
-    tf.saved_model.save(pair.root, str(work / "stock_ops"), pair.stock)
-    for i, sample in enumerate(pair.samples):
-        np.savez(work / f"sample{i}.npz", **sample)
-    report = CONVERSIONS[conversion][1](work / "original", work / "converted", pair.samples, "FP16")
+    pair, (source, with_plugins) = MODELS[name](weights), CONVERSIONS[conversion]
+    work = folder / name / conversion
+    tf.saved_model.save(pair.root, str(work / "original"), getattr(pair, source))
+    convert = tftrt_ops.convert if with_plugins else benchmark.convert_without_plugins
+    report = convert(work / "original", work / "converted", pair.samples, "FP16")
     error = report.signatures[KEY].max_error
     assert error is not None and error < 0.05, f"{name} {conversion} has the error {error}"
+    for i, sample in enumerate(pair.samples if with_plugins else ()):
+        np.savez(folder / name / f"sample{i}.npz", **sample)
 
 
-def time_one(folder: Path, repeats: int) -> benchmark.Benchmark:
-    """XLA gets the model in stock ops, which it can fuse."""
-    work, notes = folder / "direct", []
-    given = [tf.nest.map_structure(tf.constant, {**np.load(f)}) for f in sorted(work.glob("*.npz"))]
-    original = tftrt_ops.load(work / "original").signatures[KEY]
-    variants: dict[str, Any] = {benchmark.TENSORFLOW: (original, None)}
-    try:
-        in_stock_ops = tftrt_ops.load(work / "stock_ops").signatures[KEY]
-        variants[benchmark.XLA] = (benchmark.under_xla(in_stock_ops, given), None)
-    except ValueError as error:
-        notes.append(str(error))
-    for conversion, (variant, _) in CONVERSIONS.items():
-        if (converted := folder / conversion / "converted").exists():
-            model = tftrt_ops.load(converted)
-            variants[variant] = (model.signatures[KEY], model.report)
+def time_one(folder: Path, repeats: int) -> tuple[benchmark.Benchmark, dict[str, Any]]:
+    def load(conversion: str, which: str, fast_calls: bool | None = None) -> tuple[Any, Any]:
+        model = tftrt_ops.load(folder / conversion / which, fast_calls=fast_calls)
+        return model.signatures[KEY], model.report
+
+    given = [
+        {k: tf.constant(v) for k, v in np.load(f).items()} for f in sorted(folder.glob("*.npz"))
+    ]
+    places: dict[str, Any] = {
+        benchmark.TENSORFLOW: ("plugins", "original"),
+        benchmark.STOCK: ("outside", "converted"),
+        benchmark.OURS: ("plugins", "converted"),
+        "no fast calls": ("plugins", "converted", False),
+        "stock ops": ("stock-ops", "original"),
+        "stock ops, TF-TRT": ("stock-ops", "converted"),
+        "stock ops, fast calls": ("stock-ops", "converted", True),
+    }
+    variants = {
+        name: load(*place) for name, place in places.items() if folder.joinpath(*place[:2]).exists()
+    }
+    notes = []
+    if "stock ops" in variants:
+        try:
+            variants["stock ops, XLA"] = (
+                benchmark.under_xla(variants["stock ops"][0], given),
+                None,
+            )
+        except ValueError as error:
+            notes.append(str(error))
+    report = variants[benchmark.OURS][1]
     rows = list(benchmark.time_variants(variants, KEY, given, repeats))
-    return benchmark.Benchmark("FP16", host.gpu_name(), rows, notes)
+    layers = [layer for engine in report.engines for layer in engine.layers]
+    recordings = [dataclasses.asdict(recording) for recording in tftrt_ops.recordings()]
+    result = benchmark.Benchmark(report.precision, report.gpu, rows, notes)
+    return result, {"layers": layers, "recordings": recordings}
 
 
 def main() -> None:
@@ -79,9 +92,9 @@ def main() -> None:
         results = {}
         for name in args.only:
             gc.collect()  # Frees the last model, and its recordings.
-            result = time_one(args.folder / name, args.repeats)
+            result, details = time_one(args.folder / name, args.repeats)
             print(f"\n{name}: {result}", flush=True)
-            results[name] = result.to_dict()
+            results[name] = {**result.to_dict(), **details}
             if args.json:
                 args.json.write_text(json.dumps(results, indent=1))
 
