@@ -183,3 +183,26 @@ def test_assertions_can_be_kept():
 def test_a_size_that_is_added_and_taken_away_is_not_computed():
     planned = check(lambda x: tf.transpose(x - tf.size(x) + tf.size(x[::-1])), ints("n", "m"))
     assert onnx_ops(planned) == ["Transpose"]
+
+
+def test_a_branch_that_is_always_taken_hands_on_its_constants_beside_its_data():
+    def function(x):
+        is_matrix = tf.equal(tf.size(tf.shape(x)), 2)
+        y, turn = tf.raw_ops.StatelessIf(
+            cond=is_matrix,
+            input=[x],
+            Tout=[x.dtype, tf.int32],
+            then_branch=tf.function(lambda x: (x * 2, 1)).get_concrete_function(x),
+            else_branch=tf.function(lambda x: (x, 0)).get_concrete_function(x),
+        )
+        return tf.transpose(y, tf.roll([0, 1], turn, 0))
+
+    planned = check(function, floats("n", 3))
+    assert not planned.outside and onnx_ops(planned) == ["Mul", "Transpose"]
+
+
+def test_a_shape_may_have_a_size_written_into_it():
+    def function(x):
+        return tf.broadcast_to(x[:, :1], tf.tensor_scatter_nd_update(tf.shape(x), [[1]], [5]))
+
+    assert not check(function, floats("n", "m")).outside

@@ -12,7 +12,7 @@ from tftrt_ops.compiler.analysis import seen
 from tftrt_ops.compiler.analysis.flat import FlatGraph, Weight
 from tftrt_ops.compiler.emitting import registry
 from tftrt_ops.compiler.emitting.examples import Example
-from tftrt_ops.compiler.lowering import padding
+from tftrt_ops.compiler.lowering import checked_integers, padding
 from tftrt_ops.compiler.planning.plan import plan
 from tftrt_ops.compiler.planning.reference import Reference
 from tftrt_ops.model.samples import range_of
@@ -151,15 +151,16 @@ def cases_of_rule(rule):
 def flatten(cases):
     """The cases side by side in one graph."""
     flat = _joined(cases)
-    shapes = {}
+    shapes, small = {}, set()
     for case in (case for case in cases if case.example.measured):
         own = _joined([case])
         names = [node.name for node in own.graph.node if node.op in padding.MEASURED]
+        small |= {n.name for n in own.graph.node if n.op in (*checked_integers.CHECKED, "Range")}
         with Runner(own) as run:
             runs = [run([f"{n}:0" for n in names], own.feeds, arrays) for arrays in case.samples]
         for name, found in zip(names, zip(*runs, strict=True), strict=True):
             shapes[name] = range_of(found).max
-    return seen.marked(flat, shapes) if shapes else flat
+    return seen.marked(flat, shapes, small) if shapes or small else flat
 
 
 def _joined(cases):

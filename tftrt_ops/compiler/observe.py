@@ -72,13 +72,20 @@ def _fed(signature: SignatureGraph, sample: Sample, tensors: Collection[str]) ->
     return [np.asarray(feeds[tensor]) for tensor in tensors]
 
 
+def values(
+    job: Job, signature: SignatureGraph, tensors: Sequence[str]
+) -> Iterator[dict[str, Array]]:
+    """Of tensors of the signature's flat graph, on each sample."""
+    body = Body(functions.needed(signature.flat.graph.node, tensors), [], list(tensors))
+    for arrays in _run(job, signature, body, ()):
+        yield dict(zip(tensors, arrays, strict=True))
+
+
 def shapes(
     job: Job, signature: SignatureGraph, tensors: Sequence[str]
 ) -> dict[str, list[tuple[int, ...]]]:
-    """Of tensors of the signature's flat graph, on each sample."""
-    body = Body(functions.needed(signature.flat.graph.node, tensors), [], list(tensors))
-    runs = [[np.shape(x) for x in values] for values in _run(job, signature, body, ())]
-    return {tensor: [run[index] for run in runs] for index, tensor in enumerate(tensors)}
+    runs = [{t: np.shape(x) for t, x in run.items()} for run in values(job, signature, tensors)]
+    return {tensor: [run[tensor] for run in runs] for tensor in tensors}
 
 
 def trimmed(site: Site, output: Edge) -> Edge | None:

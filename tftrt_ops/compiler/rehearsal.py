@@ -48,11 +48,13 @@ def _worst(site: Site, call: Call, found: Sequence[Array], limit: float) -> tupl
 
 
 def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | None:
-    """The largest in the group's outputs. None if ONNX Runtime lacks a kernel for it."""
+    """The largest in the group's outputs. None if ONNX Runtime cannot answer any call."""
     lowered = reference.Reference(site.group, site.region.plan.flat.weights)
-    whole = [call for call in calls if call.whole]
+    answered: list[tuple[Call, list[Array]]] = []
     try:
-        outputs = [lowered(call.inputs) for call in whole]
+        for call in (call for call in calls if call.whole):
+            with contextlib.suppress(reference.FallsBack):  # Then the original ops answer.
+                answered.append((call, lowered(call.inputs)))
     except ConversionError:
         raise
     except Exception as error:  # ONNX Runtime's exceptions share no other base.
@@ -63,14 +65,12 @@ def _error(job: Job, key: str, site: Site, calls: Sequence[Call]) -> float | Non
             raise _Unfit(names) from error
         raise ConversionError(f"The lowered {key} does not run ({error}): {_REMEDY}") from error
     for index, edge in enumerate(site.group.outputs):
-        for call, found in zip(whole, outputs, strict=True) if observe.trimmed(site, edge) else ():
+        for call, found in answered if observe.trimmed(site, edge) else ():
             exact = call.outputs[index]  # A trim takes the start of the memory, not a corner.
             found[index] = found[index].ravel()[: exact.size].reshape(exact.shape)
-    pairs = zip(whole, outputs, strict=True)
-    worst, tensor = max(
-        _worst(site, call, found, job.settings.error_limit) for call, found in pairs
-    )
-    if worst > job.settings.error_limit:
+    errors = [_worst(site, call, found, job.settings.error_limit) for call, found in answered]
+    worst, tensor = max(errors, default=(None, ""))
+    if worst is not None and worst > job.settings.error_limit:
         raise ConversionError(
             f"Under ONNX Runtime, {tensor} of the lowered {key} has an error of {worst:.3g}, and "
             f"the tolerance is {job.settings.error_limit:g}. If the model itself magnifies "
@@ -87,7 +87,10 @@ def _check(job: Job, key: str, reached: Sequence[tuple[Site, Sequence[Call]]]) -
     errors = [_error(job, key, site, calls) for site, calls in reached]
     known = [error for error in errors if error is not None]
     if lacking := len(errors) - len(known):
-        return f"ONNX Runtime lacks a kernel for {lacking} of the {len(errors)} engines of {key}."
+        return (
+            f"ONNX Runtime lacks a kernel for {lacking} of the {len(errors)} engines of {key}, or "
+            "they fall back on every sample."
+        )
     return f"The lowered {key} ran under ONNX Runtime, with an error of at most {max(known):.3g}."
 
 

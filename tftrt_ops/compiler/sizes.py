@@ -1,18 +1,17 @@
-"""Takes from the samples how large the tensors get whose sizes depend on data."""
+"""Takes from the samples how large the tensors and the integers get that depend on data."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+import tensorflow as tf
 
-from tftrt_ops.compiler import observe
 from tftrt_ops.compiler.analysis import seen
-from tftrt_ops.compiler.analysis.flat import FlatGraph, NodeDef
-from tftrt_ops.compiler.analysis.functions import is_control, node_of
+from tftrt_ops.compiler.analysis.flat import Array, FlatGraph, NodeDef
+from tftrt_ops.compiler.analysis.functions import is_control, node_of, with_port
 from tftrt_ops.compiler.analysis.shapes import MEASURES
+from tftrt_ops.compiler.lowering import checked_integers
 from tftrt_ops.compiler.lowering.padding import MEASURED
-from tftrt_ops.compiler.saved.read import SignatureGraph
-from tftrt_ops.model.backend import Job
 from tftrt_ops.model.graphs import in_order
 from tftrt_ops.ops.registry import SEGMENT_REDUCTIONS
 
@@ -24,11 +23,33 @@ _SIZE_INPUTS: Mapping[str, slice] = {
 }
 
 
-def _uncertain(flat: FlatGraph) -> list[str]:
-    """The nodes of `MEASURED` ops that the feeds' values reach, and that every call runs."""
+def _data_edges(node: NodeDef) -> list[str]:
+    return [with_port(edge) for edge in node.input if not is_control(edge)]
+
+
+def _type(node: NodeDef) -> tf.DType:
+    """Of its operands."""
+    return tf.as_dtype(node.attr["SrcT" if node.op == "Cast" else "T"].type)
+
+
+def _may_be_tabulated(node: NodeDef) -> bool:
+    is_cast = node.op == "Cast" and _type(node).is_floating
+    return bool(is_cast and tf.as_dtype(node.attr["DstT"].type).is_integer)
+
+
+def _with_integers_to_watch(nodes: Sequence[NodeDef], feeds: Sequence[str]) -> list[NodeDef]:
+    """Arithmetic on int64 that is not straight from a feed, and ranges that a table may need."""
+    wide = (n for n in nodes if n.op in checked_integers.CHECKED and _type(n) == tf.int64)
+    ranges = [n for n in nodes if n.op == "Range"] if any(map(_may_be_tabulated, nodes)) else []
+    return ranges + [node for node in wide if set(feeds).isdisjoint(_data_edges(node))]
+
+
+def _uncertain(flat: FlatGraph) -> tuple[list[NodeDef], list[NodeDef]]:
+    """Of the nodes that every call runs: the `MEASURED` ops that the feeds' values reach, and those
+    whose rules ask whether their operands were small."""
     readers: dict[str, list[NodeDef]] = collections.defaultdict(list)
     for node in flat.graph.node:
-        for edge in (edge for edge in node.input if not is_control(edge)):
+        for edge in _data_edges(node):
             readers[node_of(edge)].append(node)
 
     def after(roots: Sequence[str], stops: Sequence[str]) -> set[str]:
@@ -37,23 +58,35 @@ def _uncertain(flat: FlatGraph) -> list[str]:
     data = after([*map(node_of, flat.feeds)], MEASURES)
     switches = [node.name for node in flat.graph.node if node.op.endswith(("Switch", "Enter"))]
     may_be_dead = after(switches, ())
-    return [
-        node.name
-        for node in flat.graph.node
-        if node.op in MEASURED and node.name not in may_be_dead
+    alive = [node for node in flat.graph.node if node.name not in may_be_dead]
+    sized = [
+        node
+        for node in alive
+        if node.op in MEASURED
         if node.op == "TopKV2"
         or not data.isdisjoint(map(node_of, node.input[_SIZE_INPUTS.get(node.op, slice(None))]))
     ]
+    return sized, _with_integers_to_watch(alive, flat.feeds)
 
 
-def with_largest_shapes(job: Job, signature: SignatureGraph) -> FlatGraph:
-    """The signature's graph, with the marks that `analysis/seen.py` reads."""
-    flat = signature.flat
-    names = _uncertain(flat) if job.samples[signature.key] else []
-    if not names:
+def measured(
+    flat: FlatGraph, run: Callable[[Sequence[str]], Iterable[Mapping[str, Array]]]
+) -> FlatGraph:
+    """With the marks that `analysis/seen.py` reads. `run` gives tensors' values on each sample."""
+    sized, watched = _uncertain(flat)
+    outputs = [*flat.feeds, *(f"{node.name}:0" for node in sized)] if sized else []
+    operands = [edge for node in watched for edge in _data_edges(node)]
+    if not outputs and not operands:
         return flat
-    found = observe.shapes(job, signature, [*flat.feeds, *(f"{name}:0" for name in names)])
-    steady = {t: shapes for t, shapes in found.items() if len({*map(len, shapes)}) == 1}
-    return seen.marked(
-        flat, {node_of(t): np.max(shapes, 0).tolist() for t, shapes in steady.items()}
-    )
+    shapes = collections.defaultdict(list)
+    for found in run([*dict.fromkeys(outputs + operands)]):
+        for tensor in outputs:
+            shapes[node_of(tensor)].append(np.shape(found[tensor]))
+        watched = [
+            node
+            for node in watched
+            if all(checked_integers.is_small(found[edge]) for edge in _data_edges(node))
+        ]
+    steady = {name: each for name, each in shapes.items() if len({*map(len, each)}) == 1}
+    largest = {name: np.max(each, 0).tolist() for name, each in steady.items()}
+    return seen.marked(flat, largest, {node.name for node in watched})

@@ -137,6 +137,8 @@ class Node:
     controls: list[Node] = dataclasses.field(default_factory=list)
     outputs: list[Tensor] = dataclasses.field(default_factory=list)
     refusal: str = ""  # Why it must stay in TensorFlow.
+    absorbed: bool = False  # Its readers' rules work out its results, so it needs no rule.
+    argument: Tensor | None = None  # If it is looked up in a table: the positions that it is for.
     in_region: bool = False  # Of TensorFlow 1's control flow, where a tensor may be dead.
     stands_for: tuple[str, str] | None = None  # The name and op of the node that it came from.
     inside: Inside | None = None

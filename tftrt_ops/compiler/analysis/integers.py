@@ -31,7 +31,7 @@ MOVES: Mapping[str, slice] = {
     "ConcatV2": slice(-1),
     "Fill": slice(1, 2),
     "Split": slice(1, 2),
-    "PadV2": slice(0, 3, 2),
+    **dict.fromkeys(("PadV2", "TensorScatterUpdate"), slice(0, 3, 2)),
 }
 
 # A bool is 0 or 1.
@@ -156,6 +156,10 @@ _MONOTONIC: Mapping[str, Callable[[int, int], int]] = {
 POSITIONS: dict[str, Sequence[int]] = {
     "ArgMax": [0],
     "ArgMin": [0],
+    "Bucketize": [0],
+    "LowerBound": [0],
+    "UnravelIndex": [0],
+    "UpperBound": [0],
     "TopKV2": [1],
     "Unique": [1],
     "UniqueWithCounts": [1, 2],

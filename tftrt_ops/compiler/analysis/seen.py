@@ -1,9 +1,9 @@
-"""The largest shapes that the samples gave some tensors. Their nodes carry them as attributes."""
+"""What the samples showed of some tensors. Their nodes carry it as attributes."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import tensorflow as tf
 
@@ -13,6 +13,7 @@ from tftrt_ops.compiler.analysis.flat import FlatGraph, GraphDef
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 
 MARK = "_tftrt_largest_shape"
+_SMALL = "_tftrt_small_operands"
 _FUNCTIONS: Mapping[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
@@ -21,14 +22,22 @@ _FUNCTIONS: Mapping[str, Callable[[int, int], int]] = {
 }
 
 
-def marked(flat: FlatGraph, shapes: Mapping[str, Sequence[int]]) -> FlatGraph:
-    """`shapes` are those of nodes' first outputs, by the nodes' names."""
+def marked(
+    flat: FlatGraph, shapes: Mapping[str, Sequence[int]], small: Collection[str] = ()
+) -> FlatGraph:
+    """By the nodes' names: the largest shapes of first outputs, and whose operands were small."""
     graph = GraphDef()
     graph.CopyFrom(flat.graph)
     for node in graph.node:
         if node.name in shapes:
             node.attr[MARK].shape.CopyFrom(tf.TensorShape(shapes[node.name]).as_proto())
+        if node.name in small:
+            node.attr[_SMALL].b = True
     return dataclasses.replace(flat, graph=graph)
+
+
+def was_small(node: Node) -> bool:
+    return _SMALL in node.definition.attr
 
 
 def shape_of(node: Node) -> list[int] | None:

@@ -141,9 +141,9 @@ def _given(node: Node) -> list[Partial]:
     return [partial_sizes(node.inputs[{"BroadcastTo": 1, "ScatterNd": 2}.get(node.op, 0)])]
 
 
-@shape_of("ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor")
+@shape_of("ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ScaleAndTranslate")
 def _resize(node: Node) -> list[Partial]:
-    x, size = node.inputs
+    x, size = node.inputs[:2]
     return [[x.shape[0], *(sizes_of(size) if size.sizes is not None else [None] * 2), x.shape[3]]]
 
 

@@ -48,13 +48,17 @@ def _learn(graph: Graph, facts: Facts) -> None:
     bodies = Bodies(graph, facts, lambda body: _simplify(body, facts.within(body)))
     known = {argument.node for argument in graph.feeds} if graph.outer else set()
     pending = collections.deque(node for node in graph.nodes if node not in known)
+    inlined: set[Node] = set()
     while pending:
         node = pending.popleft()
+        if inlined:
+            node.inputs = [_if_known(x) if x.node in inlined else x for x in node.inputs]
         if regions.hold(node):
             node.in_region, node.refusal = True, _IN_A_REGION
             facts.learn(node)
             known.add(node)
         elif _inline_if_certain(graph, node) or (graph.outer and picks.as_gathers(graph, node)):
+            inlined.add(node)
             added = in_order([node], lambda n: [s for s in n.sources if s not in known])
             pending.extendleft(reversed(added))
         else:
@@ -64,6 +68,15 @@ def _learn(graph: Graph, facts: Facts) -> None:
             _freeze(node)
             known.add(node)
     graph.sort()
+
+
+def _if_known(result: Tensor) -> Tensor:
+    """A branch that gives a constant or a size beside its data must not hide that."""
+    node = result.node
+    if node.op != "IdentityN" or node.controls or node.known:
+        return result
+    source = node.inputs[result.index]
+    return source if source.value is not None or source.sizes is not None else result
 
 
 class _Regions:

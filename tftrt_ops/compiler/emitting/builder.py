@@ -1,7 +1,8 @@
 """What a rule makes its ONNX nodes with."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -90,6 +91,7 @@ class Builder:
         self.inputs: dict[Tensor, Value] = {}
         self.made_plugin = False
         self._plugins = plugins
+        self._float32 = False
         self._values: dict[Tensor, Value] = {}
         self._made: dict[object, Any] = {}
         self._axes: dict[Dim, tuple[Value, int]] = {}  # Where each size can be measured.
@@ -137,6 +139,15 @@ class Builder:
         if not self.sees_padding and (sources := self.counts.sources(sizes)):
             raise NeedsExact(sources)
 
+    @contextlib.contextmanager
+    def in_float32(self) -> Iterator[None]:
+        """The nodes made meanwhile keep their float32 under FP16 and INT8."""
+        before, self._float32 = self._float32, not self.exporting
+        try:
+            yield
+        finally:
+            self._float32 = before
+
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave for this key before, if it has."""
         if key not in self._made:
@@ -171,6 +182,7 @@ class Builder:
     def take(self, tensor: Tensor) -> None:
         """Makes it an input of the network."""
         tensor.require_fit()
+        self.require(not tensor.node.absorbed, f"it cannot work out {tensor.name} for itself")
         self.inputs[tensor] = Value(held_as(tensor.dtype), tensor.shape)
         self.bind(tensor, self.inputs[tensor])
 
@@ -271,6 +283,7 @@ class Builder:
                 op.outputs[0].dims = _broadcast([shape or () for shape in shapes])
             elif kind == "Transpose" and shapes[0] is not None:
                 op.outputs[0].dims = tuple(shapes[0][axis] for axis in attrs["perm"])
+        self._made[key].float32 |= self._float32
         return list(self._made[key].outputs)
 
     def result(self, tensor: Tensor, dtype: tf.DType | None = None) -> Value:

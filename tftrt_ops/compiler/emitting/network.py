@@ -23,6 +23,7 @@ OPSET = 17
 PLUGIN_OP = "TRT_PluginV2"
 PLUGIN_DOMAIN = "trt.plugins"
 ELEMENTWISE = "elementwise"  # The doc_string of a plugin that answers alike in any layout.
+FLOAT32_MARK = "[float32]"  # In the name of a node that the builder keeps out of float16.
 
 next_serial = itertools.count().__next__
 
@@ -65,6 +66,7 @@ class Op:
     outputs: list[Value] = dataclasses.field(default_factory=list)
     plugin: Plugin | None = None
     doc: str = ""  # The node's `doc_string`, by which a rule tells the ONNX passes something.
+    float32: bool = False  # Whether it must not round to float16 at any precision.
     serial: int = dataclasses.field(default_factory=next_serial)
 
     @property
@@ -159,9 +161,8 @@ def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], inline: boo
             for value in (*op.inputs, *op.outputs):
                 if value and value not in names:
                     declare(graph, value)
-            node = graph.node.add(
-                op_type=op.type, name=f"{op.origin.name}:{op.type}{next(serials)}"
-            )
+            name = f"{op.origin.name}:{op.type}{next(serials)}{FLOAT32_MARK * op.float32}"
+            node = graph.node.add(op_type=op.type, name=name)
             node.input.extend(names[value] if value else "" for value in op.inputs)
             node.output.extend(names[value] for value in op.outputs)
             node.attribute.extend(itertools.starmap(attribute, op.attrs.items()))

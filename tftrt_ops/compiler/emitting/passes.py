@@ -14,6 +14,8 @@ from tftrt_ops.model.settings import Settings
 GRAPH_PASSES: list[Callable[[Graph, Settings, bool], bool]] = []
 # The same, but these come first, and also run for an export without plugins.
 STANDARD_PASSES: list[Callable[[Graph, Settings, bool], bool]] = []
+# After those. Each sets `absorbed` on nodes, and is told whether the graph is for export.
+ABSORBERS: list[Callable[[Graph, bool], None]] = []
 
 # On each group's model. A pass keeps the names of inputs, outputs, plugins and named weights.
 ONNX_PASSES: list[Callable[[onnx.ModelProto, Settings], onnx.ModelProto]] = [

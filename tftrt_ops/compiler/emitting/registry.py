@@ -68,6 +68,11 @@ def exports(
     return register
 
 
+def ordinary(op: str) -> Rule:
+    """The op's rule that is for no special case."""
+    return next(rule for rule in RULES[op] if rule.priority == 0)
+
+
 def candidates(node: Node, plugins: bool = True, exporting: bool = False) -> list[Rule]:
     found = [rule for finder in FINDERS for rule in finder(node)]
     if found and plugins:

@@ -25,6 +25,7 @@ from tftrt_ops.compiler.emitting.counts import Count, NeedsExact
 from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Lowering, Result
 from tftrt_ops.compiler.lowering.fills import iota
+from tftrt_ops.compiler.lowering.reducers import reduce
 
 # The op's ordinary rule on the given inputs. Keywords change attributes, as in `Node.become`.
 Lower: TypeAlias = Callable[..., list[Value]]
@@ -200,6 +201,18 @@ def fall_back_unless(g: Builder, condition: Value) -> None:
     g.require(g.may_pad and not g.exporting, "only a fallback could answer it for some values")
     if condition not in g.counts.checks:
         g.counts.checks.append(condition)
+
+
+def within(g: Builder, tensor: Tensor, low: Dim, high: Dim) -> Value:
+    """The integers, clamped. The fallback answers a call in which that changes any."""
+    if isinstance(low, int) and isinstance(high, int) and tensor.within(low, high):
+        return g.value(tensor)
+    tensor = filled(g, tensor, 0)
+    clamped = g.Max(g.Min(tensor, high), low)
+    clamped.dims = tensor.shape
+    changed = g.cast(g.Not(g.Equal(clamped, tensor)), tf.int32)
+    fall_back_unless(g, g.Equal(reduce(g, "Sum", changed, range(tensor.rank)), 0))
+    return clamped
 
 
 def room(node: Node, axis: int = 0) -> int:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tftrt_ops.compiler.analysis import dims
 from tftrt_ops.compiler.analysis.graph import FLOATS, INT32_MAX, INT32_MIN, Node
+from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import axes_of, integers_of
 from tftrt_ops.compiler.emitting.builder import Builder
 from tftrt_ops.compiler.emitting.examples import Example, bools, floats, ints, numbers, values
@@ -14,6 +15,7 @@ from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Result, lowers
 from tftrt_ops.compiler.lowering.fills import iota
 from tftrt_ops.compiler.lowering.math import INFINITIES, LARGE_INTEGERS
+from tftrt_ops.compiler.lowering.pads import padded
 from tftrt_ops.compiler.lowering.reducers import (
     EXACT,
     integer_extreme,
@@ -21,6 +23,7 @@ from tftrt_ops.compiler.lowering.reducers import (
     integer_sum,
     reduce,
 )
+from tftrt_ops.compiler.lowering.slices import along
 
 MOST_K = 3840  # TensorRT's limit for TopK.
 _TOP_K_AXES = 4  # TensorRT's TopK, and so its ArgMax, runs along one of this many last axes.
@@ -201,6 +204,36 @@ def cumsum(g: Builder, node: Node) -> Result:
 
 
 @lowers(
+    "Cumprod",
+    examples=[
+        Example(lambda x: tf.math.cumprod(x, 1), floats("n", 11, 2, low=-1.5, high=1.5, edges=[0])),
+        Example(lambda x: tf.math.cumprod(x, -1, True), floats("n", 8, low=0, high=1)),
+        Example(lambda x: tf.math.cumprod(x, 0, True, True), ints(5, "n", low=-99, high=99)),
+        Example(lambda x: tf.math.cumprod(x, 1, reverse=True), numbers("n", 3)),
+        Example(tf.math.cumprod, floats("n"), refused="fixed length"),
+    ],
+    limits="a constant axis of a fixed length",
+)
+def cumprod(g: Builder, node: Node) -> Result:
+    """Each step doubles how far back the products reach."""
+    x = node.inputs[0]
+    (axis,) = axes_of(node.inputs[1], x.rank)
+    if not isinstance(length := x.shape[axis], int):
+        raise Refusal("its axis has no fixed length; set one with tf.ensure_shape")
+
+    def shifted(y: Value, distance: int) -> Value:
+        widths, is_back = [0] * 2 * x.rank, node.attrs["reverse"]
+        widths[2 * axis + is_back], y.dims = distance, x.shape
+        start = distance * is_back
+        return along(g, padded(g, y, widths, 1), axis, start, start + length)
+
+    product = shifted(g.value(x), 1) if node.attrs["exclusive"] else g.value(x)
+    for step in range(max(length - 1, 0).bit_length()):
+        product = g.Mul(product, shifted(product, 1 << step))
+    return product
+
+
+@lowers(
     "ArgMax",
     "ArgMin",
     examples=[
@@ -245,7 +278,7 @@ def arg_extremum(g: Builder, node: Node) -> Result:
         Example(lambda x: tf.math.top_k(x, 2).values, floats("n"), lengths=(2, 7)),
         Example(lambda x: tuple(tf.math.top_k(tf.round(x), 20)), floats("n", 50)),
         Example(lambda x: tuple(tf.math.top_k(x, 3)), _MASKED),
-        Example(lambda x: tf.math.top_k(x, 2).values, ints("n", 5), refused="cast"),
+        Example(lambda x: tf.math.top_k(x, 2).values, ints("n", 600), refused="cast"),
         Example(lambda x: tf.math.top_k(x, 4000).values, floats(4000), refused="3840"),
     ],
     limits=f"floats, and a constant k of 1 to {MOST_K}",

@@ -87,7 +87,9 @@ def choose(
     if not rules:
         raise Refusal(_without_rule(node))
     for tensor in node.inputs + [tensor for tensor in node.outputs if tensor.used]:
-        if not tensor.variable and not (tensor.constant and tensor in node.inputs):
+        if not (
+            tensor.variable or tensor.node.absorbed or (tensor.constant and tensor in node.inputs)
+        ):
             lists.require_fit(tensor, node)
     refusals = []
     for rule in rules:
@@ -95,7 +97,7 @@ def choose(
         g.may_pad = True
         try:
             for tensor in node.inputs:
-                if not tensor.node.known:
+                if not tensor.node.known and not tensor.node.absorbed:
                     g.take(tensor.held)
             _apply(g, node, rule)
         except Refusal as refusal:

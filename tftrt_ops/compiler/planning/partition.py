@@ -75,7 +75,7 @@ def _postpone(
 def connected(nodes: Iterable[Node]) -> list[list[Node]]:
     neighbours: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in neighbours:
-        for source in node.sources:
+        for source in in_order(node.sources, lambda each: each.sources if each.absorbed else []):
             if source in neighbours:
                 neighbours[node].append(source)
                 neighbours[source].append(node)

@@ -49,8 +49,8 @@ class Edge:
 class Group:
     """Its nodes compute its outputs from its inputs and variables.
 
-    Constants and arithmetic on shapes may be in several groups, and outside too. They are never
-    outputs, and have no control edges. The model need not read every input.
+    Constants, arithmetic on shapes and absorbed nodes may be in several groups, and outside too.
+    They are never outputs, and have no control edges. The model need not read every input.
     """
 
     nodes: Sequence[NodeDef]
@@ -239,9 +239,7 @@ def _lower(prepared: Prepared, stages: Sequence[Sequence[Node]], settings: Setti
     """The last group comes first, since it decides what the others must hand on."""
     graph = prepared.graph
     position = {node: i for i, node in enumerate(graph.nodes)}
-    stay = [n for n in graph.nodes if n not in prepared.rules and n not in prepared.copied]
-    stay += [tensor.node for tensor in graph.fetches if tensor.node in prepared.copied]
-    wanted = {t for node in partition.with_copies(stay, prepared.copied) for t in node.inputs}
+    wanted = {tensor for node in prepared.staying() for tensor in node.inputs}
     wanted.update(graph.fetches)
     groups = []
     for members in reversed(stages):

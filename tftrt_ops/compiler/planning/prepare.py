@@ -14,20 +14,27 @@ from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import IDENTITIES
 from tftrt_ops.compiler.emitting import passes
 from tftrt_ops.compiler.emitting.registry import RULES, Rule
-from tftrt_ops.compiler.planning import capacity, control, lower  # noqa: F401 (so does control)
+from tftrt_ops.compiler.planning import (
+    capacity,
+    control,  # noqa: F401 (so does it)
+    lower,
+    partition,
+)
 from tftrt_ops.model import report
 from tftrt_ops.model.settings import Settings, why_excluded
 from tftrt_ops.ops.calling import INDEX_CAST
 
 _log = logging.getLogger(__name__)
 _NO_WORK = (*IDENTITIES, "Const", "NoOp", "Placeholder", "VarHandleOp")
+_READ_OUTSIDE = "an engine cannot hand on its result, which is needed outside"
 
 
 @dataclasses.dataclass
 class Prepared:
     graph: Graph
     rules: dict[Node, Rule]  # In order.
-    copied: set[Node]  # Constants and arithmetic on shapes. Each reader's group has its own copy.
+    # Constants, arithmetic on shapes and absorbed nodes. Each reader's group has its own copy.
+    copied: set[Node]
     plugins: set[Node]  # Those whose rules make one.
     dropped: list[report.Node]
     hostable: set[Node] = dataclasses.field(default_factory=set)  # Those that `host_op` may help.
@@ -36,11 +43,18 @@ class Prepared:
         node.refusal = reason
         del self.rules[node]
 
+    def staying(self) -> set[Node]:
+        """What TensorFlow runs beside the engines, with its own copies."""
+        nodes = [n for n in self.graph.nodes if n not in self.rules and n not in self.copied]
+        nodes += [tensor.node for tensor in self.graph.fetches if tensor.node in self.copied]
+        return partition.with_copies(nodes, self.copied)
+
     def outside(self) -> list[report.Node]:
+        staying = self.staying()
         return [
-            report.Node(node.name, node.op, node.refusal + self._advice(node))
+            report.Node(node.name, node.op, (node.refusal or _READ_OUTSIDE) + self._advice(node))
             for node in self.graph.nodes
-            if node not in self.rules and node not in self.copied and is_work(node)
+            if node in staying and (node.absorbed or node not in self.copied) and is_work(node)
         ]
 
     def _advice(self, node: Node) -> str:
@@ -68,6 +82,8 @@ def prepare(
         while graph_pass(graph, settings, exporting):
             simplify.learn(graph, ranks)
             _exclude(graph, settings, left_out)
+    for absorb in passes.ABSORBERS:
+        absorb(graph, exporting)
 
     found = Prepared(graph, {}, set(), set(), dropped)
     awaited = {*graph.targets, *(source for node in graph.nodes for source in node.controls)}
@@ -77,7 +93,8 @@ def prepare(
                 continue
             if node.refusal and not any(t.constant or t.variable for t in node.outputs):
                 continue
-            choice = None if node.known else lower.choose(node, settings, plugins, exporting)
+            needs_rule = not (node.known or node.absorbed)
+            choice = lower.choose(node, settings, plugins, exporting) if needs_rule else None
             for tensor in node.inputs:  # Each may have to enter the engine, for its fallback.
                 if tensor.node not in found.copied and tensor not in graph.weights:
                     tensor.require_fit()
@@ -91,7 +108,7 @@ def prepare(
         except Refusal as refusal:
             if not (exporting or node.refusal or node.known or node.stateful):
                 found.hostable.add(node)
-            node.refusal = node.refusal or str(refusal)
+            node.refusal, node.absorbed = node.refusal or str(refusal), False
     return found
 
 

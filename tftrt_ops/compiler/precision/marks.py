@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable
 
 import onnx
 
+from tftrt_ops.compiler.emitting.network import FLOAT32_MARK as MARK
 from tftrt_ops.compiler.engines.recipe import Recipe
-
-MARK = "[float32]"
 
 
 def origin(node: onnx.NodeProto) -> str:
