@@ -213,9 +213,30 @@ def test_guided_ops_read_the_variables(tmp_path, monkeypatch):
     assert guided.call_args.args[0].variables
 
 
-def test_only_an_engine_with_a_suppression_has_witnesses():
-    planned = lowering.check(lambda x: tf.argmax(tf.tanh(x), 1), floats("n", 5))
-    assert len(planned.groups[0].outputs) == 1
+@pytest.mark.parametrize(
+    ("function", "outputs"),
+    [
+        (lambda x: tf.argmax(x, 1), 1),
+        (lambda x: tf.math.top_k(x, 2).values, 1),
+        (lambda x: tf.math.top_k(x, 2).indices, 2),
+    ],
+)
+def test_only_an_engine_that_picks_candidates_has_witnesses(function, outputs):
+    planned = lowering.check(lambda x: function(tf.tanh(x)), floats("n", 5))
+    assert len(planned.groups[0].outputs) == outputs
+
+
+def test_a_ranking_whose_near_ties_are_reordered_converts(tmp_path, monkeypatch):
+    def retrieve(x):
+        return {"best": tf.math.top_k(tf.sigmoid(tf.tanh(x @ HEAD)[..., 4]), 50).indices}
+
+    exact = Reference.__call__
+    monkeypatch.setattr(  # With no GPU, this stands in for float16.
+        Reference, "__call__", lambda self, xs: exact(self, [x + np.sin(x * 999) / 200 for x in xs])
+    )
+    source = models.save(tmp_path / "a", retrieve, x=[None, 200, 7])
+    report = tftrt_ops.convert(source, tmp_path / "b", [features(8, 0)], "FP16", **DIRECT)
+    assert report.passed and report.engines_ran == models.ON_GPU
 
 
 def test_a_function_that_only_shares_the_name_is_inlined():

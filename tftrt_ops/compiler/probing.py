@@ -1,7 +1,7 @@
 """Compares a loaded signature's engines with their fallbacks, on the inputs that each one gets.
 
 This needs no answer to repeat, so it serves where the signature's outputs are random, or where
-rounding reorders a detector's boxes.
+rounding reorders near ties.
 """
 
 import contextlib

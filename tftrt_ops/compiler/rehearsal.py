@@ -32,7 +32,7 @@ class _Unfit(Exception):
 
 
 def _worst(site: Site, call: Call, found: Sequence[Array], limit: float) -> tuple[float, str]:
-    """The largest error and its tensor. A detector may have chosen otherwise between near ties."""
+    """The largest error and its tensor. The group may have chosen otherwise between near ties."""
 
     def against(answers: Sequence[Array]) -> tuple[float, str]:
         return max(
@@ -41,7 +41,7 @@ def _worst(site: Site, call: Call, found: Sequence[Array], limit: float) -> tupl
         )
 
     worst = against(call.outputs)
-    if worst[0] > limit and any(map(choices.suppresses, site.group.nodes)):
+    if worst[0] > limit and any(map(choices.reorders, site.group.nodes)):
         with contextlib.suppress(tf.errors.OpError):  # Wrong outputs may not even fit the ops.
             return against(guiding.answers(site.group, site.region.plan.flat, call.inputs, found))
     return worst

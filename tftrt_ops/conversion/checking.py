@@ -97,8 +97,8 @@ def _why_not_compared(key: str, random: Sequence[str], tipped: Sequence[str]) ->
     if tipped:
         reasons.append(
             f"{key} differs from the original in {', '.join(tipped)}, as when rounding reorders "
-            "near ties in a non-maximum suppression. So TensorFlow was made to choose by the "
-            "engines' own boxes and scores, and those were compared too."
+            "near ties in a TopK or a non-maximum suppression. So TensorFlow was made to choose by "
+            "the engines' own scores, and those were compared too."
         )
     return " ".join(reasons)
 
@@ -206,9 +206,10 @@ def checked(
         can_guide = report.backend == "direct"
         tipped = near_ties.suspected(repeating, original, model, tolerance) if can_guide else []
         if random or tipped:
-            comparable = {name: x for name, x in found.worst.items() if name not in random + tipped}
-            found = dataclasses.replace(found, worst=comparable)
             shown, wrong = _on_own_inputs(report, model, key, samples[key], tolerance)
+            excused = random if wrong else random + tipped  # More float32 may mend the others.
+            comparable = {name: x for name, x in found.worst.items() if name not in excused}
+            found = dataclasses.replace(found, worst=comparable)
             failures += wrong
             notes.append(_why_not_compared(key, random, tipped) + shown)
         elif key in original.stateful and found.samples:

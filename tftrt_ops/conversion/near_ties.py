@@ -1,4 +1,4 @@
-"""Finds the outputs of a detector that may differ only because rounding reordered its boxes."""
+"""Finds the outputs that may differ only because rounding reordered boxes or other candidates."""
 
 from collections.abc import Sequence
 
@@ -30,6 +30,6 @@ def suspected(
     disputes: Sequence[Dispute], original: Original, model: Model, tolerance: float
 ) -> list[str]:
     """Of one signature's disputed outputs, those to check through its engines instead."""
-    if not disputes or not signatures.suppresses(original.loaded.signatures[disputes[0].key]):
+    if not disputes or not signatures.reorders(original.loaded.signatures[disputes[0].key]):
         return []
     return [d.output for d in disputes if _comes_from_engines(d, original, model, tolerance)]

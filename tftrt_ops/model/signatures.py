@@ -41,11 +41,12 @@ def is_random(function: Any) -> bool:
     return _has(function, _DRAWS)
 
 
-def suppresses(function: Any) -> bool:
-    """Whether it has a non-maximum suppression."""
+def reorders(function: Any) -> bool:
+    """Whether it has a non-maximum suppression or a TopK."""
     graph = function.graph.as_graph_def()
     named = ("non_max_suppression" in f.signature.name for f in graph.library.function)
-    return any(named) or any("NonMaxSuppression" in node.op for node in graphs.all_nodes(graph))
+    ops = {node.op for node in graphs.all_nodes(graph)}
+    return any(named) or "TopKV2" in ops or any("NonMaxSuppression" in op for op in ops)
 
 
 def stateful(signatures: Mapping[str, Any]) -> set[str]:

@@ -1,7 +1,7 @@
-"""The nodes of a detector that choose by floats, where rounding may tip a choice between near ties.
+"""The nodes that choose by floats, where rounding may tip a choice between near ties.
 
-Boxes then change places, however small the error. So an engine also gives out the floats that such
-nodes read, its *witnesses*. The check compares those, and lets TensorFlow choose by them.
+Candidates then change places, however small the error. So an engine also gives out the floats that
+such nodes read, its *witnesses*. The check compares those, and lets TensorFlow choose by them.
 """
 
 from collections.abc import Sequence
@@ -15,8 +15,15 @@ _RANKINGS = ("ArgMax", "ArgMin", "TopKV2")
 _COMPARISONS = ("Greater", "GreaterEqual", "Less", "LessEqual")
 
 
-def suppresses(node: NodeDef) -> bool:
-    return "NonMaxSuppression" in node.op or inlining.calls_padded_nms(node)
+def reorders(node: NodeDef) -> bool:
+    return node.op == "TopKV2" or "NonMaxSuppression" in node.op or inlining.calls_padded_nms(node)
+
+
+def _picks_candidates(node: Node) -> bool:
+    """A TopK's values alone are close, whichever of two near ties it takes."""
+    if node.op == "TopKV2":
+        return bool(node.inputs[0].dtype.is_floating and node.outputs[1].used)
+    return reorders(node.definition)
 
 
 def compares(node: NodeDef) -> bool:
@@ -24,17 +31,17 @@ def compares(node: NodeDef) -> bool:
 
 
 def chooses(node: NodeDef) -> bool:
-    return suppresses(node) or compares(node) or node.op in _RANKINGS
+    return reorders(node) or compares(node) or node.op in _RANKINGS
 
 
 def witnesses(members: Sequence[Node]) -> list[Tensor]:
-    """For the nodes of one engine, in order. Without a non-maximum suppression it has none.
+    """For the nodes of one engine, in order. It has none without a suppression or a TopK.
 
     A comparison counts if it follows one, or makes a mask. Others may be activations, and large.
     """
     inside, later = set(members), set[Node]()
     for node in members:
-        if suppresses(node.definition) or not later.isdisjoint(node.sources):
+        if _picks_candidates(node) or not later.isdisjoint(node.sources):
             later.add(node)
     if not later:
         return []
