@@ -1,10 +1,13 @@
 """int64 arithmetic joins an engine if the samples were small, and is right when a call is not."""
 
+import contextlib
+import random
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from support import models
-from support.lowering import EVERYTHING, cases_of, run_plan
+from support.lowering import EVERYTHING, Runner, cases_of, run_plan
 
 import tftrt_ops
 from tftrt_ops.compiler.emitting.examples import Example, ints
@@ -35,6 +38,36 @@ def test_an_engine_is_exact_up_to_its_limit_and_falls_back_past_it(name, sign):
     for large in (limit + 1, 2**31 - 1):
         with pytest.raises(FallsBack):
             run_plan(planned, [[np.int32([[1, 2, 3, sign * large]])]])
+
+
+STEPS = [
+    *(tf.add, tf.subtract, tf.multiply, tf.maximum),
+    lambda a, b: -tf.square(a),
+    lambda a, b: tf.cumsum(a, 1) + tf.reduce_sum(b, 1, True),
+    lambda a, b: a // (abs(b) % 5 + 1),
+    lambda a, b: tf.where(a > 3, a, b),
+    lambda a, b: tf.cast(tf.cast(a % 1000, tf.float32) * 1e7, tf.int64),
+    lambda a, b: tf.cast(tf.cast(a, tf.int32), tf.int64),
+]
+ENDS = [lambda a: a, lambda a: a > 5, lambda a: tf.cast(a, tf.int32), lambda a: a % 13]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_arithmetic_is_exact_or_falls_back(seed):
+    def function(x, y):
+        pick, made = random.Random(seed).choice, [tf.cast(x, tf.int64), tf.cast(y, tf.int64)]
+        for _ in range(1 + seed % 4):
+            made.append(pick(STEPS)(made[-1], pick(made)))
+        return pick(ENDS)(made[-1])
+
+    flat = next(cases_of(Example(function, ints("n", 4), ints("n", 4), measured=True))).flat
+    planned, rng = plan(flat, EVERYTHING), np.random.default_rng(seed)
+    with Runner(flat) as run:
+        for most in (0, 4, 300, 2**16, 2**30, 2**31 - 1):
+            given = list(rng.integers(-most, most, (2, 3, 4), np.int32, endpoint=True))
+            with contextlib.suppress(*[FallsBack] * (most > 0)):
+                [found] = run_plan(planned, [given])
+                np.testing.assert_array_equal(found, run(flat.fetches, flat.feeds, given))
 
 
 def scaled(x):

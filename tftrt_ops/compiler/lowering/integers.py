@@ -202,6 +202,10 @@ def _causal_mask(x: tf.Tensor) -> tf.Tensor:
         ),
         Example(_causal_mask, floats("n", "n")),
         Example(lambda x: tf.clip_by_value(tf.cast(x, tf.int64), -2, 2), floats("n", 5)),
+        Example(
+            lambda x: tf.cast(x, tf.int64) > 5,
+            floats("n", 5, edges=(2**31, 1e12, -1e12), dtypes=[tf.float32]),
+        ),
         Example(lambda x: tf.cast(x, tf.float32), _WIDE, refused="int64"),
     ],
     saturates=True,
@@ -216,6 +220,8 @@ def cast(g: Builder, node: Node) -> Result:
         return g.Not(g.Equal(x, 0))
     if dtype != tf.int64:
         g.require_narrow(x)
+    elif x.dtype == tf.float32:  # ONNX leaves the cast undefined past int32, where a CPU's wraps.
+        return g.Where(g.GreaterOrEqual(x, 2.0**31), INT32_MAX, g.cast(x, tf.int32))
     return g.cast(x, held_as(dtype))
 
 

@@ -3,7 +3,6 @@
 import functools
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from tftrt_ops.compiler.analysis.graph import Node
 from tftrt_ops.compiler.analysis.shapes import like_first, shape_of
@@ -14,9 +13,12 @@ from tftrt_ops.compiler.lowering.fills import iota
 from tftrt_ops.compiler.lowering.integers import where
 from tftrt_ops.compiler.lowering.slices import along
 
-_update = gen_xla_ops.xla_dynamic_update_slice
-
 shape_of("XlaDynamicUpdateSlice")(like_first)
+
+
+def _update(x: tf.Tensor, block: tf.Tensor, starts: tf.Tensor) -> tf.Tensor:
+    """For examples. `tf.raw_ops` lacks it."""
+    return x.graph.create_op("XlaDynamicUpdateSlice", [x, block, starts]).outputs[0]
 
 
 @lowers(
