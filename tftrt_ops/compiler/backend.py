@@ -6,16 +6,7 @@ import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tftrt_ops.compiler import (
-    building,
-    observe,
-    ranks,
-    regions,
-    rehearsal,
-    reporting,
-    sizes,
-    splice,
-)
+from tftrt_ops.compiler import building, ranks, regions, rehearsal, reporting, sizes, splice
 from tftrt_ops.compiler.analysis.flat import FlatGraph
 from tftrt_ops.compiler.building import Made, Result
 from tftrt_ops.compiler.engines import engine_files
@@ -113,9 +104,7 @@ def _engine_notes(key: str, engines: Sequence[Made]) -> Iterator[str]:
 def _convert(job: Job, same: Sequence[SignatureGraph]) -> tuple[Result, Rewritten | None]:
     signature, key = same[0], same[0].key
     job.progress(f"Converting {key}")
-    flat, assumed = signature.flat, ranks.from_samples(job, signature)
-    if job.samples[key]:
-        flat = sizes.measured(flat, functools.partial(observe.values, job, signature))
+    flat, assumed = sizes.measured(job, signature), ranks.from_samples(job, signature)
     built_in = bool(assumed) and ranks.are_built_in(flat, assumed, job.settings)
     flat = ranks.fetching(flat, assumed) if built_in else flat
     result = _make_engines(job, signature, flat, assumed)

@@ -1,17 +1,20 @@
 """Takes from the samples how large the tensors and the integers get that depend on data."""
 
 import collections
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from tftrt_ops.compiler import observe
 from tftrt_ops.compiler.analysis import seen
-from tftrt_ops.compiler.analysis.flat import Array, FlatGraph, NodeDef
-from tftrt_ops.compiler.analysis.functions import is_control, node_of, with_port
+from tftrt_ops.compiler.analysis.flat import FlatGraph, NodeDef
+from tftrt_ops.compiler.analysis.functions import data_inputs, node_of, with_port
 from tftrt_ops.compiler.analysis.shapes import MEASURES
 from tftrt_ops.compiler.lowering import checked_integers
 from tftrt_ops.compiler.lowering.padding import MEASURED
+from tftrt_ops.compiler.saved.read import SignatureGraph
+from tftrt_ops.model.backend import Job
 from tftrt_ops.model.graphs import in_order
 from tftrt_ops.ops.registry import SEGMENT_REDUCTIONS
 
@@ -23,8 +26,8 @@ _SIZE_INPUTS: Mapping[str, slice] = {
 }
 
 
-def _data_edges(node: NodeDef) -> list[str]:
-    return [with_port(edge) for edge in node.input if not is_control(edge)]
+def _operands(node: NodeDef) -> list[str]:
+    return [*map(with_port, data_inputs(node))]
 
 
 def _type(node: NodeDef) -> tf.DType:
@@ -41,7 +44,7 @@ def _with_integers_to_watch(nodes: Sequence[NodeDef], feeds: Sequence[str]) -> l
     """Arithmetic on int64 that is not straight from a feed, and ranges that a table may need."""
     wide = (n for n in nodes if n.op in checked_integers.CHECKED and _type(n) == tf.int64)
     ranges = [n for n in nodes if n.op == "Range"] if any(map(_may_be_tabulated, nodes)) else []
-    return ranges + [node for node in wide if set(feeds).isdisjoint(_data_edges(node))]
+    return ranges + [node for node in wide if set(feeds).isdisjoint(_operands(node))]
 
 
 def _uncertain(flat: FlatGraph) -> tuple[list[NodeDef], list[NodeDef]]:
@@ -49,7 +52,7 @@ def _uncertain(flat: FlatGraph) -> tuple[list[NodeDef], list[NodeDef]]:
     whose rules ask whether their operands were small."""
     readers: dict[str, list[NodeDef]] = collections.defaultdict(list)
     for node in flat.graph.node:
-        for edge in _data_edges(node):
+        for edge in data_inputs(node):
             readers[node_of(edge)].append(node)
 
     def after(roots: Sequence[str], stops: Sequence[str]) -> set[str]:
@@ -69,23 +72,22 @@ def _uncertain(flat: FlatGraph) -> tuple[list[NodeDef], list[NodeDef]]:
     return sized, _with_integers_to_watch(alive, flat.feeds)
 
 
-def measured(
-    flat: FlatGraph, run: Callable[[Sequence[str]], Iterable[Mapping[str, Array]]]
-) -> FlatGraph:
-    """With the marks that `analysis/seen.py` reads. `run` gives tensors' values on each sample."""
-    sized, watched = _uncertain(flat)
+def measured(job: Job, signature: SignatureGraph) -> FlatGraph:
+    """The signature's graph, with the marks that `analysis/seen.py` reads."""
+    flat = signature.flat
+    sized, watched = _uncertain(flat) if job.samples[signature.key] else ([], [])
     outputs = [*flat.feeds, *(f"{node.name}:0" for node in sized)] if sized else []
-    operands = [edge for node in watched for edge in _data_edges(node)]
+    operands = [edge for node in watched for edge in _operands(node)]
     if not outputs and not operands:
         return flat
     shapes = collections.defaultdict(list)
-    for found in run([*dict.fromkeys(outputs + operands)]):
+    for found in observe.values(job, signature, [*dict.fromkeys(outputs + operands)]):
         for tensor in outputs:
             shapes[node_of(tensor)].append(np.shape(found[tensor]))
         watched = [
             node
             for node in watched
-            if all(checked_integers.is_small(found[edge]) for edge in _data_edges(node))
+            if all(checked_integers.is_small(found[edge]) for edge in _operands(node))
         ]
     steady = {name: each for name, each in shapes.items() if len({*map(len, each)}) == 1}
     largest = {name: np.max(each, 0).tolist() for name, each in steady.items()}

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis.dims import Shape
 from tftrt_ops.compiler.analysis.edits import is_editable
 from tftrt_ops.compiler.analysis.graph import Graph, Node, Tensor
-from tftrt_ops.compiler.analysis.shapes import SHAPES, Partial, integers_of, like_first, shape_of
+from tftrt_ops.compiler.analysis.shapes import Partial, integers_of, like_first, shape_of
 from tftrt_ops.compiler.emitting import passes, registry
 from tftrt_ops.compiler.emitting.builder import Builder
 from tftrt_ops.compiler.emitting.examples import Example, floats, weight
@@ -34,7 +34,6 @@ _PLAIN, _FROM_REAL, _TO_REAL = (
 )
 
 shape_of(f"{_PLAIN} ComplexAbs Conj Imag Real")(like_first)
-SHAPES["Complex"] = SHAPES["Add"]
 
 
 @shape_of(f"{_FROM_REAL} {_TO_REAL}")

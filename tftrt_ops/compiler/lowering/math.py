@@ -188,7 +188,7 @@ def power(g: Builder, node: Node) -> Result:
     return result
 
 
-def _series(g: Builder, x: Data, coefficients: Sequence[float]) -> Value:
+def series(g: Builder, x: Data, coefficients: Sequence[float]) -> Value:
     """The sum of each coefficient times x, x ** 2 and so on."""
     total = g.Mul(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -197,7 +197,7 @@ def _series(g: Builder, x: Data, coefficients: Sequence[float]) -> Value:
 
 
 def _log1p(g: Builder, x: Data) -> Value:
-    near_zero = _series(g, x, [(-1) ** k / (k + 1) for k in range(6)])
+    near_zero = series(g, x, [(-1) ** k / (k + 1) for k in range(6)])
     return g.Where(g.Less(g.Abs(x), 0.1), near_zero, g.Log(g.Add(x, 1)))
 
 
@@ -223,7 +223,7 @@ def log1p(g: Builder, node: Node) -> Result:
 )
 def expm1(g: Builder, node: Node) -> Result:
     (x,) = node.inputs
-    near_zero = _series(g, x, [1 / math.factorial(k) for k in range(1, 6)])
+    near_zero = series(g, x, [1 / math.factorial(k) for k in range(1, 6)])
     return g.Where(g.Less(g.Abs(x), 0.1), near_zero, g.Sub(g.Exp(x), 1))
 
 

@@ -198,9 +198,9 @@ def cumsum(g: Builder, node: Node) -> Result:
     x = node.inputs[0]
     (axis,) = axes_of(node.inputs[1], x.rank)
     # The parser starts its sum from 0 times the first element, which must be finite.
-    padded = g.Pad(x, [int(place == axis) for place in range(2 * x.rank)])
+    from_zero = g.Pad(x, [int(place == axis) for place in range(2 * x.rank)])
     flags = {name: int(node.attrs[name]) for name in ("exclusive", "reverse")}
-    return g.Slice(g.CumSum(padded, axis, **flags), [1], [INT32_MAX], [axis])
+    return g.Slice(g.CumSum(from_zero, axis, **flags), [1], [INT32_MAX], [axis])
 
 
 @lowers(

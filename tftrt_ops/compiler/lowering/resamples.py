@@ -21,7 +21,7 @@ from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import lowers
 from tftrt_ops.compiler.lowering import padding
 from tftrt_ops.compiler.lowering.fills import iota
-from tftrt_ops.compiler.lowering.math import raw
+from tftrt_ops.compiler.lowering.math import raw, series
 from tftrt_ops.compiler.lowering.reducers import reduce
 
 # For each new pixel, the places of the old ones that it is made of, and their weights.
@@ -75,16 +75,10 @@ def _taps(g: Builder, axis: _Axis, places: Value, weights: Value, inside_only: b
     return nearest, weights
 
 
-def _polynomial(g: Builder, x: Value, *coefficients: float) -> Value:
-    """The highest power comes first."""
-    first, *rest = coefficients
-    return functools.reduce(lambda y, c: g.Add(g.Mul(y, x), c), rest, g.value(first, tf.float32))
-
-
 def _cubic(b: float, c: float, g: Builder, x: Value) -> Value:
     """Mitchell and Netravali's family."""
-    near = _polynomial(g, x, 2 - 1.5 * b - c, 2 * b + c - 3, 0, 1 - b / 3)
-    far = _polynomial(g, x, -b / 6 - c, b + 5 * c, -2 * b - 8 * c, 4 * b / 3 + 4 * c)
+    near = g.Add(series(g, x, [0, 2 * b + c - 3, 2 - 1.5 * b - c]), 1 - b / 3)
+    far = g.Add(series(g, x, [-2 * b - 8 * c, b + 5 * c, -b / 6 - c]), 4 * b / 3 + 4 * c)
     return g.Where(g.Less(x, 1), near, far)
 
 

@@ -51,14 +51,9 @@ def _arguments(graph: Graph) -> dict[Tensor, Tensor]:
     return found
 
 
-def _steps(node: Node) -> list[Node]:
+def _steps(positions: Tensor, node: Node) -> list[Node]:
     """From the positions, which are left out, to the node."""
-    start = node.argument
-
-    def sources(step: Node) -> list[Node]:
-        return [x.node for x in _varying(step) if x is not start]
-
-    return in_order([node], sources)
+    return in_order([node], lambda step: [x.node for x in _varying(step) if x is not positions])
 
 
 def absorb_functions(graph: Graph, exporting: bool) -> None:
@@ -71,12 +66,10 @@ def absorb_functions(graph: Graph, exporting: bool) -> None:
     arguments = _arguments(graph) if casts and not exporting else {}
     inner: set[Node] = set()
     for node in (node for node in casts if node.output in arguments):
-        node.argument = arguments[node.output]
-        steps = _steps(node)
+        steps = _steps(arguments[node.output], node)
         if any(step.op == "Log" or step.output.dtype == tf.float64 for step in steps):
+            node.argument = arguments[node.output]
             inner.update(steps[:-1])
-        else:
-            node.argument = None
     for node in reversed(graph.nodes):
         if node in inner and not node.output.fetched:
             node.absorbed |= all(
@@ -92,7 +85,7 @@ def _table(node: Node, positions: Tensor, low: int, high: int) -> Array:
 
     def steps(start: tf.Tensor) -> tf.Tensor:
         found = {positions: start}
-        for step in _steps(node):
+        for step in _steps(positions, node):
             inputs = [found[x] if x in found else stand_in(x) for x in step.inputs]
             (found[step.output],) = start.graph.create_op(
                 step.op, inputs, attrs=step.attr_protos
