@@ -20,13 +20,16 @@ from tftrt_ops.serving.tensors import Arrays, Port
 
 
 class Endpoint:
-    """`max_batch` is 0 if requests are not joined, and `batching` then says why."""
+    """`max_batch` is 0 if requests are not joined, and `batching` then says why.
+
+    `overlap` says whether two calls may run at once.
+    """
 
     def __init__(self, name: str, signature: LoadedSignature) -> None:
         self.name, self._signature = name, signature
         self.inputs = samples.specs_of(signature)
         self.outputs: Mapping[str, Any] = signature.structured_outputs
-        self.max_batch, self.batching, self.warm = 0, "", False
+        self.max_batch, self.batching, self.warm, self.overlap = 0, "", False, False
         if not self.inputs:
             raise ValueError("the protocol needs a model to have an input")
         for port, spec in [*self.inputs.items(), *self.outputs.items()]:
@@ -144,6 +147,7 @@ def prepare(model: Model, settings: Settings, inputs: Any) -> tuple[list[Endpoin
             endpoint.batching = "it uses variables that change"
         else:
             _warm_up(endpoint, model, key, given[key], settings.max_batch)
+            endpoint.overlap = True
         endpoints.append(endpoint)
     if not endpoints:
         raise InputError(" ".join(notes) or "The model has no signatures.")

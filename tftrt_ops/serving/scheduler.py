@@ -1,9 +1,7 @@
-"""Joins one model's waiting requests, and runs them on a thread while the event loop reads more."""
+"""Joins one model's waiting requests, and runs them on threads while the event loop reads more."""
 
 import asyncio
-import contextlib
 import dataclasses
-import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -30,7 +28,11 @@ class Job:
 
 
 class Scheduler:
-    """Make and use it on the event loop. With a `max_batch` of 0, each request runs alone."""
+    """Make and use it on the event loop. With a `max_batch` of 0, each request runs alone.
+
+    With `overlap`, a full batch starts beside the one before it, so that one is prepared while the
+    GPU works on the other. A batch with room left waits, and grows meanwhile.
+    """
 
     def __init__(
         self,
@@ -38,14 +40,19 @@ class Scheduler:
         max_batch: int,
         delay_seconds: float,
         counts: Counts,
+        overlap: bool = False,
     ) -> None:
         self._model, self._max_batch, self._delay = model, max_batch, delay_seconds
         self._counts, self._bytes = counts, 0
         self._loop = asyncio.get_running_loop()
-        # Not a SimpleQueue: on Python 3.10, its `get` with a short timeout can block for ever.
-        self._arrivals: queue.Queue[Job | None] = queue.Queue()
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
+        self._changed = threading.Condition(threading.Lock())  # Guards the next two lines' fields.
+        self._waiting: list[Job] = []
+        self._rows, self._running, self._stopped = 0, 0, False
+        self._threads = [
+            threading.Thread(target=self._work, daemon=True) for _ in range(2 if overlap else 1)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def submit(self, inputs: Arrays, rows: int, size: int) -> Job:
         waiting = self._counts.pending
@@ -55,35 +62,58 @@ class Scheduler:
         self._bytes += size
         shapes = [inputs[name].shape[1:] for name in sorted(inputs)]
         job = Job(inputs, rows, size, shapes, time.perf_counter(), self._loop.create_future())
-        self._arrivals.put(job)
+        with self._changed:
+            self._waiting.append(job)
+            self._rows += rows
+            if not self._running or self._rows >= self._max_batch:
+                self._changed.notify()
         return job
 
     def stop(self) -> None:
         """Drops what still waits. A call that does not end is left behind."""
-        self._arrivals.put(None)
-        self._thread.join(timeout=1)
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join(timeout=1)
 
     def _work(self) -> None:
-        waiting: list[Job] = []
-        patience: float | None = None
-        while True:
-            with contextlib.suppress(queue.Empty):
-                while job := self._arrivals.get(timeout=patience):
-                    waiting.append(job)
-                    patience = 0
-                return
-            batch, full = self._next_batch(waiting)
-            patience = waiting[0].arrived + self._delay - time.perf_counter()
-            if full or patience <= 0:
-                self._run(batch)
-                while batch:
-                    waiting.remove(batch.pop(0))
-                patience = 0 if waiting else None
+        while batch := self._take():
+            self._run(batch)
+            batch.clear()  # An idle thread keeps no request alive.
+            with self._changed:
+                self._running -= 1
 
-    def _next_batch(self, waiting: Sequence[Job]) -> tuple[list[Job], bool]:
+    def _take(self) -> list[Job]:
+        """Waits for a batch that may start. It is empty once the scheduler is stopped."""
+        with self._changed:
+            while not self._stopped:
+                patience = self._patience() if self._waiting else None
+                if patience is None or patience > 0:
+                    self._changed.wait(patience)
+                    continue
+                batch, _ = self._next_batch()
+                for job in batch:
+                    self._waiting.remove(job)
+                    self._rows -= job.rows
+                self._running += 1
+                if self._waiting and self._rows >= self._max_batch:
+                    self._changed.notify()
+                return batch
+            return []
+
+    def _patience(self) -> float | None:
+        """The seconds until the next batch is due, or None if it waits for a running one."""
+        if self._next_batch()[1]:
+            return 0
+        if self._running:
+            return None
+        return self._waiting[0].arrived + self._delay - time.perf_counter()
+
+    def _next_batch(self) -> tuple[list[Job], bool]:
         """The oldest job and those that can join it, and whether more would not fit."""
-        batch, rows = [waiting[0]], waiting[0].rows
-        for job in waiting[1:]:
+        batch, rows = [self._waiting[0]], self._waiting[0].rows
+        for job in self._waiting[1:]:
             if rows >= self._max_batch:
                 break
             if job.row_shapes == batch[0].row_shapes:

@@ -26,7 +26,7 @@ class Served:
         self.inputs = {name: endpoint.port(spec) for name, spec in endpoint.inputs.items()}
         self.outputs = {name: endpoint.port(spec) for name, spec in endpoint.outputs.items()}
         self.scheduler = scheduler.Scheduler(
-            endpoint, endpoint.max_batch, settings.batch_delay / 1e6, self.counts
+            endpoint, endpoint.max_batch, settings.batch_delay / 1e6, self.counts, endpoint.overlap
         )
 
     def metadata(self) -> dict[str, Any]:
