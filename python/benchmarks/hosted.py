@@ -86,15 +86,16 @@ MODELS = {
 }
 
 
-def measure(model: Model, library: Any, work: Path, repeats: int) -> benchmark.Benchmark:
+def measure(
+    model: Model, library: Any, work: Path, repeats: int, level: int | None
+) -> benchmark.Benchmark:
     model.save(work / "original", library)
     original, inputs = tftrt_ops.load(work / "original"), [model.batch(1), model.batch(32)]
     variants: dict[str, Any] = {benchmark.TENSORFLOW: (original.signatures[KEY], None)}
 
     def add(variant: str, **options: Any) -> None:
-        report = tftrt_ops.convert(
-            work / "original", work / variant, inputs, "FP16", backend="direct", **options
-        )
+        options |= {"backend": "direct", "optimization_level": level}
+        report = tftrt_ops.convert(work / "original", work / variant, inputs, "FP16", **options)
         variants[variant] = (tftrt_ops.load(work / variant).signatures[KEY], report)
 
     for variant, replay in (("hosted", False), ("hosted and replayed", True)):
@@ -114,12 +115,13 @@ def main() -> None:
     )
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--level", type=int, help="TensorRT's optimization level")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
     arguments, results = parser.parse_args(), {}
     with files.scratch() as work, benchmark.builder_held():
         library = tf.load_op_library(str(op_library.build(work)))
         for name in arguments.only:
-            result = measure(MODELS[name], library, work / name, arguments.repeats)
+            result = measure(MODELS[name], library, work / name, arguments.repeats, arguments.level)
             print(f"\n{name}: {result}", flush=True)
             results[name] = result.to_dict()
             if arguments.json:

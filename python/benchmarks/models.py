@@ -6,9 +6,11 @@ python -m benchmarks.models time DIR [--json FILE]
 
 import argparse
 import dataclasses
+import functools
 import gc
 import itertools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +22,23 @@ from benchmarks.networks import MODELS
 from tftrt_ops import benchmark
 
 KEY = "serving_default"
-# What is converted, and whether it gets the plugins.
-CONVERSIONS = {"plugins": ("ours", True), "stock-ops": ("stock", False), "outside": ("ours", False)}
+# What is converted, and how.
+CONVERSIONS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "plugins": ("ours", tftrt_ops.convert),
+    "tftrt": ("ours", functools.partial(tftrt_ops.convert, backend="tftrt")),
+    "stock-ops": ("stock", benchmark.convert_without_plugins),
+    "outside": ("ours", benchmark.convert_without_plugins),
+}
 
 
 def build_one(folder: Path, name: str, conversion: str, weights: Path | None) -> None:
-    pair, (source, with_plugins) = MODELS[name](weights), CONVERSIONS[conversion]
+    pair, (source, convert) = MODELS[name](weights), CONVERSIONS[conversion]
     work = folder / name / conversion
     tf.saved_model.save(pair.root, str(work / "original"), getattr(pair, source))
-    convert = tftrt_ops.convert if with_plugins else benchmark.convert_without_plugins
     report = convert(work / "original", work / "converted", pair.samples, "FP16")
     error = report.signatures[KEY].max_error
     assert error is not None and error < 0.05, f"{name} {conversion} has the error {error}"
-    for i, sample in enumerate(pair.samples if with_plugins else ()):
+    for i, sample in enumerate(pair.samples if conversion == "plugins" else ()):
         np.savez(folder / name / f"sample{i}.npz", **sample)
 
 
@@ -47,6 +53,7 @@ def time_one(folder: Path, repeats: int) -> tuple[benchmark.Benchmark, dict[str,
     places: dict[str, Any] = {
         benchmark.TENSORFLOW: ("plugins", "original"),
         benchmark.STOCK: ("outside", "converted"),
+        benchmark.BACKENDS["tftrt"]: ("tftrt", "converted"),
         benchmark.OURS: ("plugins", "converted"),
         "no fast calls": ("plugins", "converted", False),
         "stock ops": ("stock-ops", "original"),
