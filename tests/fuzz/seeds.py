@@ -43,6 +43,10 @@ EXAMPLES = {
         [IMAGE, (INT32, [5]), (INT32, [5]), (FLOAT, [5, 8]), IMAGE],
         [{"combiner": "mean", "rows": 4}, {"weighted": 0, "like_axis": 1, "stray": "nan"}],
     ),
+    "TftrtImageNorm": (
+        [(FLOAT, [2, 4, 3, 5]), (FLOAT, [2, 4, 1, 1]), (FLOAT, [2, 4, 4, 5])],
+        [{"groups": 2, "add": 1, "margins": [1, 0, 0, 0], "repeats": [1, 2], "paddings": [2] * 4}],
+    ),
     "TftrtIncrement": ([IMAGE], [{"inc": 1.5, "T": "float16"}, {"inc": "12", "T": "int32"}]),
     "TftrtNms": (
         [(FLOAT, [2, 9, 4]), (FLOAT, [2, 9]), BOUND, *[THRESHOLD] * 3],

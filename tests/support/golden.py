@@ -84,6 +84,17 @@ FIELDS = {
         "method": "nearest",
         "extrapolation_value": -1.5,
     },
+    "TftrtImageNorm": {
+        "T": "float16",
+        "groups": 4,
+        "epsilon": 0.25,
+        "slope": 0.5,
+        "add": True,
+        "margins": [1, 2, 3, 4],
+        "repeats": [2, 3],
+        "paddings": [4, 3, 2, 1],
+        "data_format": "NHWC",
+    },
     "TftrtScatterNd": {"T": "int32", "Tindices": "int32", "reduction": "min"},
     "TftrtSegmentReduce": {
         "T": "float16",

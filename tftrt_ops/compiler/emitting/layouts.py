@@ -65,6 +65,14 @@ class _Mover:
         self._wanted = self._wanted_channels_first()
 
     def replace(self, node: NodeProto) -> Outputs:
+        outputs = self._move(node)
+        for new, old in zip(outputs or (), node.output, strict=False):
+            if (image := self._image(new)) and (shape := self.graph.shape(old)):
+                moved = tuple(shape[axis] for axis in channels_first(len(shape)))
+                self.graph.hand_on(old, image[0], moved)
+        return outputs
+
+    def _move(self, node: NodeProto) -> Outputs:
         if node.op_type == "Transpose":
             perm = attribute(node, "perm")
             return [self._transpose(node.input[0], perm)] if perm else None

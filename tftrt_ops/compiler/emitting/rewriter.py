@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
 
-from tftrt_ops.compiler.emitting.network import PLUGIN_OP
+from tftrt_ops.compiler.emitting.network import PLUGIN_DOMAIN, PLUGIN_OP
 
 # A size is a number, a symbol that stands for one number throughout the model, or unknown.
 Shape = tuple[int | str | None, ...]
@@ -179,6 +180,15 @@ class Rewriter:
         self._write(helper.make_node(op_type, inputs, [name], f"{self._stem}/{name}", **settings))
         return name
 
+    def plugin(self, origin: str, op: str, data: bytes, inputs: Sequence[str]) -> NodeProto:
+        """Adds version 1 of one of the package's plugins, with one output."""
+        name = self._fresh(op)
+        made = helper.make_node(PLUGIN_OP, inputs, [name], f"{origin}:{name}", domain=PLUGIN_DOMAIN)
+        settings = {"data": data, "name": op, "namespace": "", "version": "1"}
+        made.attribute.extend(itertools.starmap(helper.make_attribute, settings.items()))
+        self._write(made)
+        return made
+
     def copy(self, node: NodeProto, inputs: Sequence[str], **changes: Any) -> list[str]:
         """Adds a node like `node`, with other inputs and some attributes changed."""
         outputs = [self._fresh(node.op_type) for _ in node.output]
@@ -192,6 +202,13 @@ class Rewriter:
     def set_shape(self, name: str, shape: Shape) -> None:
         """Records the shape of a new tensor."""
         self._shapes[name] = shape
+
+    def hand_on(self, old: str, new: str, shape: Shape) -> None:
+        """Gives a new tensor an old one's type, and a shape, for the next pass to find."""
+        if new not in self._types and old in self._types:
+            self._types[new] = self._types[old]
+            described = helper.make_tensor_value_info(new, self._types[old], shape)
+            self._model.graph.value_info.append(described)
 
     def _fresh(self, label: str) -> str:
         count = len(self._taken)
@@ -221,12 +238,7 @@ class Rewriter:
             needed.update(reads(copy))
             kept.append(copy)
         for name, shape in self._shapes.items():
-            # A replaced tensor hands its shape on, for the next pass to find.
-            if (source := self.source(name)) not in self._types and name in self._types:
-                self._types[source] = self._types[name]
-                graph.value_info.append(
-                    helper.make_tensor_value_info(source, self._types[name], shape)
-                )
+            self.hand_on(name, self.source(name), shape)
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         for field in ("node", "initializer", "value_info"):

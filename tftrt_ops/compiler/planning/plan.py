@@ -12,7 +12,7 @@ from tftrt_ops.compiler.analysis.flat import FlatGraph, GraphDef, NodeDef
 from tftrt_ops.compiler.analysis.graph import ENGINE_TYPES, MAX_RANK, Node, Tensor, static_shape
 from tftrt_ops.compiler.analysis.shapes import MEASURES, RESHAPES
 from tftrt_ops.compiler.analysis.summaries import roots
-from tftrt_ops.compiler.emitting import network
+from tftrt_ops.compiler.emitting import image_norms, network
 from tftrt_ops.compiler.emitting.builder import Builder, too_wide
 from tftrt_ops.compiler.emitting.dialect import for_tensorrt_8
 from tftrt_ops.compiler.emitting.network import Plugin
@@ -288,17 +288,21 @@ def _group(
     )
     named = {name: str(constant.variable) for name, constant in written.weights.items()}
     index = {variable: i for i, variable in enumerate(dict.fromkeys([*variables, *named.values()]))}
+    model, plugins = improve(written.model, g.settings), dict(written.plugins)
+    if g.settings.precision == "FP16" and g.settings.rewrite_stock_ops:
+        model, norms = image_norms.fuse(model, {node.name: node.op for node in nodes})
+        plugins |= norms
     return Group(
         [node.to_proto() for node in nodes],
         inputs,
         outputs,
         list(index),
-        improve(written.model, g.settings),
+        model,
         [
             WeightRef(name, index[named[name]], c.view, c.permutation, c.shape)
             for name, c in written.weights.items()
         ],
-        written.plugins,
+        plugins,
         {node.name: rules[node] for node in nodes if node in rules},
         _broadcasts(list(g.inputs), nodes),
     )
