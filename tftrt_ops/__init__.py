@@ -115,9 +115,10 @@ def __getattr__(name: str) -> Any:
 
 
 def _started_as_command() -> bool:
-    """The command must silence TensorFlow before loading it, and `doctor` must run without it."""
+    """The command must silence TensorFlow before loading it. `doctor` must run without it, and
+    the server's network process has no use for it."""
     if sys.argv[:1] == ["-m"]:
-        return sys.orig_argv[-len(sys.argv)] == "tftrt_ops"
+        return sys.orig_argv[-len(sys.argv)] in ("tftrt_ops", "tftrt_ops.serving.network")
     return bool(sys.argv) and os.path.basename(sys.argv[0]) == "tftrt-ops"
 
 

@@ -9,6 +9,7 @@ import json
 import os
 import queue
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -131,14 +132,20 @@ class Running(Client):
             assert line, self.log
             self.log += line
 
+    def network(self):
+        [child] = importlib.import_module("psutil").Process(self.process.pid).children()
+        return child
+
     @contextlib.contextmanager
     def taking_at_most(self, mib):
-        folder = Path(f"/proc/{self.process.pid}")
+        folders = [Path(f"/proc/{each.pid}") for each in (self.process, self.network())]
 
         def peak():
-            return int(re.search(r"VmHWM:\s*(\d+)", (folder / "status").read_text())[1]) >> 10
+            texts = ((folder / "status").read_text() for folder in folders)
+            return sum(int(re.search(r"VmHWM:\s*(\d+)", text)[1]) for text in texts) >> 10
 
-        (folder / "clear_refs").write_text("5")  # The peak starts again from the present size.
+        for folder in folders:
+            (folder / "clear_refs").write_text("5")  # The peak starts again from the present size.
         before = peak()
         yield
         assert peak() - before <= mib
@@ -391,30 +398,36 @@ def test_a_request_that_would_swell_is_not_parsed(server):
 
 @needs_extra
 def test_a_full_queue_refuses_until_it_has_room(model, monkeypatch):
-    monkeypatch.setattr("tftrt_ops.serving.scheduler._MAX_WAITING_BYTES", 16)
-    client, entered, release = Client(), threading.Event(), threading.Event()
+    client, release = Client(), threading.Event()
 
     def stuck(*_):
-        entered.set()
         release.wait(60)
         raise MemoryError("none left")
 
-    with (
-        serving.serve(tftrt_ops.load(model), client.settings),
-        concurrent.futures.ThreadPoolExecutor(1) as pool,
-    ):
-        with monkeypatch.context() as patch:
+    def send():
+        link = http.client.HTTPConnection(HOST, client.ports["http"], 60)
+        link.request("POST", CENTRE, body())
+        return contextlib.closing(link)
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    with serving.serve(tftrt_ops.load(model), client.settings):
+        with monkeypatch.context() as patch, contextlib.ExitStack() as links:
             patch.setattr(endpoint.Endpoint, "_run", stuck)
-            first = pool.submit(client.request, CENTRE, body())
-            assert entered.wait(60)
-            second = client.request(CENTRE, body())
+            waiting = [links.enter_context(send()) for _ in range(1024)]
+            for _ in range(600):
+                if '"} 1024\n' not in client.request("/metrics", kind="metrics")[1]:
+                    time.sleep(0.05)
+                else:
+                    break
+            refused = client.request(CENTRE, body())
             release.set()
-            assert second[0] == 503
-            assert first.result() == (500, '{"error":"MemoryError: none left"}')
+            assert refused[0] == 503
+            answers = {(each.status, each.read()) for each in (x.getresponse() for x in waiting)}
+            assert answers == {(500, b'{"error":"MemoryError: none left"}')}
         assert client.request(CENTRE, body())[0] == 200
         counts = client.request("/metrics", kind="metrics")[1]
-    for reason in ("REJECTED", "BACKEND"):
-        assert f'failure{{model="model.centre",reason="{reason}",version="1"}} 1\n' in counts
+    for reason, count in (("REJECTED", 1), ("BACKEND", 1024)):
+        assert f'failure{{model="model.centre",reason="{reason}",version="1"}} {count}\n' in counts
 
 
 @needs_extra
@@ -502,6 +515,56 @@ def test_ready_means_it_answers_and_stopping_finishes_requests(tmp_path, send, n
         server.settings.check_ports()
 
 
+@needs_extra
+def test_the_network_has_no_tensorflow(server):
+    assert "tensorflow" not in Path(f"/proc/{server.network().pid}/maps").read_text()
+
+
+@needs_extra
+@pytest.mark.parametrize("killed", ["network", "model"])
+def test_neither_process_outlives_the_other(tmp_path, killed):
+    with running(save(tmp_path, serving_default=(rowwise, ROWS))) as server:
+        server.wait_until_serving()
+        (server.network() if killed == "network" else server.process).kill()
+        said = server.process.stdout.read()  # It ends when both have closed it.
+        assert server.process.wait(60) != 0
+        assert ("network process ended" in said) == (killed == "network"), said
+        server.settings.check_ports()
+
+
+@needs_extra
+def test_a_port_that_is_taken_at_the_last_moment_is_an_error(model, monkeypatch):
+    client = Client()
+    monkeypatch.setattr(serving.Settings, "check_ports", lambda _: None)
+    with (
+        socket.create_server((HOST, client.ports["http"])),
+        pytest.raises(OSError, match=r"cannot start.*address already in use"),
+        serving.serve(tftrt_ops.load(model), client.settings),
+    ):
+        pass
+
+
+@needs_extra
+@pytest.mark.parametrize("overlap", [True, False])
+def test_answers_keep_their_order_when_calls_overlap(overlap):
+    from tftrt_ops.serving import link, workers
+
+    second_ran = threading.Event()
+
+    def model(batch):
+        if batch == ["first"]:
+            return ["beside" if second_ran.wait(30 if overlap else 0.2) else "alone"]
+        second_ran.set()
+        return batch
+
+    model.overlap = overlap
+    with contextlib.closing(workers.Workers(model)) as team, team.far_end.makefile("rwb") as file:
+        link.write(file, ["first"])
+        link.write(file, ["second"])
+        answers = [link.read(file)[0] for _ in range(2)]
+    assert answers == [["beside" if overlap else "alone"], ["second"]]
+
+
 def test_a_port_in_use_is_refused_before_the_model_loads(tmp_path):
     ports = free_ports()
     command = [sys.executable, "-m", "tftrt_ops", "serve", str(tmp_path)]
@@ -565,5 +628,5 @@ def test_warming_up_leaves_variables_alone(tmp_path):
     count = tf.function(lambda x: x + module.calls.assign_add(1), autograph=False)
     tf.saved_model.save(module, str(tmp_path), count.get_concrete_function(ROWS))
     [counter], _ = endpoint.prepare(tftrt_ops.load(tmp_path), serving.Settings(), None)
-    assert counter.max_batch == 0
+    assert counter.max_batch == 0 and not counter.overlap
     assert counter([{"x": np.zeros((1, 4), np.float32)}])[0]["output_0"].tolist() == [[1] * 4]

@@ -1,12 +1,16 @@
-"""Starts and stops the servers: aiohttp's and grpcio's, on an event loop in a thread of its own."""
+"""Starts and stops a server: the model runs in this process, and the network in another.
 
-import asyncio
-import concurrent.futures
+In one process, the two would take turns at Python's lock, and the GPU would wait for both.
+"""
+
 import contextlib
 import dataclasses
 import importlib.util
+import os
+import subprocess
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tftrt_ops.errors import SetupError
@@ -15,8 +19,8 @@ from tftrt_ops.serving.settings import Settings
 if TYPE_CHECKING:
     from tftrt_ops.runtime.model import Model
     from tftrt_ops.serving.endpoint import Endpoint
+    from tftrt_ops.serving.link import Offer
 
-_DRAIN_SECONDS = 25  # Kubernetes kills a container after 30.
 _PACKAGES = ("aiohttp", "psutil", "tritonclient", "uvloop")
 
 
@@ -34,7 +38,7 @@ class Server:
     settings: Settings
     endpoints: list["Endpoint"]
     notes: list[str]
-    _running: concurrent.futures.Future[None]
+    _network: "subprocess.Popen[bytes]"
 
     def describe(self) -> str:
         lines = list(self.notes)
@@ -46,43 +50,36 @@ class Server:
         return "\n".join([*lines, f"Serving on {self.settings.host} ({ports})"])
 
     def wait(self, stop: threading.Event) -> None:
-        """Returns once `stop` is set. Raises the cause if the servers end first."""
+        """Returns once `stop` is set. Raises OSError if the network's process ends first."""
         while not stop.wait(0.5):
-            if self._running.done():
-                return self._running.result()
+            if (status := self._network.poll()) is not None:
+                raise OSError(f"The server's network process ended, with the status {status}.")
 
 
-async def _listen(
-    endpoints: list["Endpoint"],
-    settings: Settings,
-    listening: threading.Event,
-    stop: threading.Event,
-) -> None:
-    from aiohttp import web
+@contextlib.contextmanager
+def _network(settings: Settings, offers: Sequence["Offer"]) -> Iterator["subprocess.Popen[bytes]"]:
+    """Yields once it listens, and on leaving waits for it to finish its requests."""
+    from tftrt_ops.serving import link
 
-    from tftrt_ops.serving import grpc_methods, http_routes, service
-
-    served = service.Service(endpoints, settings)
-    grpc_server = grpc_methods.server(served)
-    runners = {
-        port: web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
-        for port, app in (
-            (settings.metrics_port, http_routes.metrics_application(served)),
-            (settings.http_port, http_routes.application(served)),
-        )
-    }
-    try:
-        await grpc_server.start()
-        for port, runner in runners.items():
-            await runner.setup()
-            await web.TCPSite(runner, settings.host, port, backlog=1024).start()
-        listening.set()
-        await asyncio.to_thread(stop.wait)
-    finally:
-        draining = (runner.cleanup() for runner in runners.values())
-        await asyncio.gather(grpc_server.stop(_DRAIN_SECONDS), *draining)
-        for model in served.models.values():
-            model.scheduler.stop()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "tftrt_ops.serving.network"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[offer.descriptor for offer in offers],
+        start_new_session=True,  # Ctrl-C is for this process.
+        cwd="/",  # With the next line, it imports what this process does.
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+    )
+    with process:
+        assert process.stdin and process.stdout
+        try:
+            link.write(process.stdin, (settings, offers))
+            error = link.read(process.stdout)
+        except (EOFError, BrokenPipeError):
+            error = f"its network process ended, with the status {process.wait()}"
+        if error:
+            raise OSError(f"The server cannot start: {error}.")
+        yield process
 
 
 @contextlib.contextmanager
@@ -94,20 +91,12 @@ def serve(
 ) -> Iterator[Server]:
     """Warms the model up and then serves it. Leaving finishes the requests in flight."""
     require_extra()
-    import uvloop
-
-    from tftrt_ops.serving import endpoint
+    from tftrt_ops.serving import endpoint, workers
 
     progress("Warming up")
     endpoints, notes = endpoint.prepare(model, settings, inputs)
     settings.check_ports()
-    listening, stop = threading.Event(), threading.Event()
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        running = thread.submit(uvloop.run, _listen(endpoints, settings, listening, stop))
-        try:
-            server = Server(settings, endpoints, notes, running)
-            server.wait(listening)
-            yield server
-        finally:
-            stop.set()
-    running.result()
+    with contextlib.ExitStack() as stack:
+        teams = [stack.enter_context(contextlib.closing(workers.Workers(e))) for e in endpoints]
+        with _network(settings, [team.offer() for team in teams]) as process:
+            yield Server(settings, endpoints, notes, process)

@@ -4,12 +4,12 @@ import asyncio
 import copy
 import reprlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tftrt_ops
 from tftrt_ops.serving import metrics, scheduler, tensors
-from tftrt_ops.serving.endpoint import Endpoint
+from tftrt_ops.serving.link import Offer
 from tftrt_ops.serving.refusals import Overloaded, Refusal, UnknownModel
 from tftrt_ops.serving.settings import Settings
 from tftrt_ops.serving.tensors import Arrays, Given, Port
@@ -20,13 +20,14 @@ VERSION = "1"
 class Served:
     """A model that takes requests. Make and use it on the event loop."""
 
-    def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
-        self.name, self.counts = endpoint.name, metrics.Counts()
-        self._max_batch, self._settings = endpoint.max_batch, settings
-        self.inputs = {name: endpoint.port(spec) for name, spec in endpoint.inputs.items()}
-        self.outputs = {name: endpoint.port(spec) for name, spec in endpoint.outputs.items()}
+    def __init__(
+        self, offer: Offer, send: Callable[[list[Arrays]], None], settings: Settings
+    ) -> None:
+        self.name, self.counts = offer.name, metrics.Counts()
+        self._max_batch, self._settings = offer.max_batch, settings
+        self.inputs, self.outputs = offer.inputs, offer.outputs
         self.scheduler = scheduler.Scheduler(
-            endpoint, endpoint.max_batch, settings.batch_delay / 1e6, self.counts, endpoint.overlap
+            send, offer.max_batch, settings.batch_delay / 1e6, self.counts
         )
 
     def metadata(self) -> dict[str, Any]:
@@ -111,9 +112,9 @@ class Served:
 
 
 class Service:
-    def __init__(self, endpoints: Sequence[Endpoint], settings: Settings) -> None:
+    def __init__(self, models: Sequence[Served], settings: Settings) -> None:
         self.settings = settings
-        self.models = {endpoint.name: Served(endpoint, settings) for endpoint in endpoints}
+        self.models = {model.name: model for model in models}
         extensions = ["binary_tensor_data", "classification", "model_configuration"]
         self.metadata = {
             "name": "tftrt-ops",
