@@ -1,5 +1,6 @@
 """Whole detectors on the direct backend. With no GPU their fallbacks answer."""
 
+import dataclasses
 from unittest import mock
 
 import keras
@@ -12,6 +13,7 @@ from support.models import KEY
 import tftrt_ops
 from tftrt_ops.compiler import guiding, probing
 from tftrt_ops.compiler.emitting.examples import Example, floats
+from tftrt_ops.compiler.emitting.network import FLOAT32_MARK
 from tftrt_ops.compiler.engines.build import builder_held
 from tftrt_ops.compiler.planning.plan import plan
 from tftrt_ops.compiler.planning.reference import Reference
@@ -124,10 +126,10 @@ def tied(tmp_path_factory):
     return folder, tftrt_ops.convert(source, folder / "b", samples, "FP16", **DIRECT)
 
 
-def test_a_detector_whose_near_ties_are_reordered_converts(tied):
+def test_a_detector_full_of_near_ties_converts(tied):
     folder, report = tied
     assert report.passed and len(report.engines) == 1 and not report.outside
-    assert any("near ties" in note for note in report.notes) == models.ON_GPU
+    assert models.ON_GPU or not any("near ties" in note for note in report.notes)
     model = tftrt_ops.load(folder / "b")
     with models.in_engines():
         errors = probing.engine_errors(model.signatures[KEY].function, [features(3, 2)])
@@ -179,21 +181,21 @@ def test_guided_ops_forgive_other_choices_and_nothing_else():
         assert errors([y + (i == wrong) for i, y in enumerate(rounded)])[wrong] > 0.1
 
 
-def test_guided_ops_tie_a_score_with_a_threshold_that_rounds_to_it():
+@pytest.mark.parametrize("precision", ["FP32", "FP16"])
+def test_what_an_fp16_engine_ranks_or_compares_is_copied_and_never_rounded(precision):
     def kept(x):
-        scores = tf.abs(x[:, 4])
-        mask = scores > 0.7
-        return tf.image.non_max_suppression(x[:, :4][mask], scores[mask], 9)
+        scores, best = tf.math.top_k(tf.abs(x[:, 4]), 2)
+        return tf.boolean_mask(best, scores > 0.7)
 
     case = next(lowering.cases_of(Example(kept, floats(3, 5, dtypes=[tf.float32]))))
-    planned = plan(case.flat, lowering.EVERYTHING)
-    [group], x = planned.groups, np.float32([[i, i, i + 1, i + 1, 0.9] for i in range(3)])
-    x[1, 4] = 0.7
-    outputs = Reference(group, {})([x])  # As in float16, where the second score is the threshold.
-    outputs = [y.astype(np.float16).astype(y.dtype) if y.dtype.kind == "f" else y for y in outputs]
-    assert np.float16(0.7) > 0.7 and outputs[0].tolist() == [0, 1]
-    expected = guiding.answers(group, planned.flat, [x], outputs)
-    assert max(error for _, error in map(compare.difference, expected, outputs)) < 1e-3
+    planned = plan(case.flat, dataclasses.replace(lowering.EVERYTHING, precision=precision))
+    [group], rounds = planned.groups, precision == "FP16"
+    exact = [node for node in group.model.graph.node if FLOAT32_MARK in node.name]
+    assert ({"TopK", "Greater"} <= {node.op_type for node in exact}) == rounds
+    assert [plugin.op for plugin in group.plugins.values()].count("TftrtCast") == 2 * rounds
+    assert [node.op for node in planned.rewritten] == ["Where"]
+    for i, results in enumerate(lowering.run_plan(planned, case.samples)):
+        case.compare(results, i)
 
 
 @pytest.mark.skipif(models.ON_GPU, reason="a GPU builds engines in place of this check")

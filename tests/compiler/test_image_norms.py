@@ -103,7 +103,7 @@ def test_a_network_runs_its_norms_as_plugins(tmp_path):
     samples = [{"x": weights(n, 12, 10, 3)} for n in (1, 5, 3)]
     options = {"optimization_level": 0, "require_full": True}
     report = tftrt_ops.convert(original, tmp_path / "b", samples[:2], "FP16", **options)
-    assert len(report.plugins) == 5
+    assert [node.op for node in report.plugins] == ["TftrtImageNorm"] * 5
     model, before = tftrt_ops.load(tmp_path / "b"), tftrt_ops.plugin_runs()["TftrtImageNorm"]
     with models.in_engines():
         found = model(**samples[2])["y"]

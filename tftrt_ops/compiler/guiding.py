@@ -6,25 +6,9 @@ import tensorflow as tf
 
 from tftrt_ops.compiler import splice
 from tftrt_ops.compiler.analysis import choices, functions
-from tftrt_ops.compiler.analysis.flat import Array, FlatGraph, GraphDef, NodeDef
+from tftrt_ops.compiler.analysis.flat import Array, FlatGraph, GraphDef
 from tftrt_ops.compiler.analysis.functions import FunctionDef, Library, node_of
 from tftrt_ops.compiler.planning.plan import Group
-
-
-def _tie_with_rounded(comparison: NodeDef, side: int, names: functions.Names) -> list[NodeDef]:
-    """An FP16 engine rounds a threshold too. So a guide that equals it in float16 ties with it."""
-    guide, threshold = comparison.input[side], comparison.input[1 - side]
-    dtype, half, made = comparison.attr["T"].type, tf.float16.as_datatype_enum, []
-
-    def add(op: str, *inputs: str, **types: int) -> str:
-        attrs = {name: tf.compat.v1.AttrValue(type=each) for name, each in types.items()}
-        made.append(NodeDef(name=names.fresh("tie"), op=op, input=inputs, attr=attrs))
-        return f"{made[-1].name}:0"
-
-    rounded = add("Cast", add("Cast", threshold, SrcT=dtype, DstT=half), SrcT=half, DstT=dtype)
-    ties = add("Equal", guide, rounded, T=dtype)
-    comparison.input[1 - side] = add("SelectV2", ties, guide, threshold, T=dtype)
-    return made
 
 
 def guided(fallback: FunctionDef, name: str, library: Library) -> FunctionDef:
@@ -40,11 +24,8 @@ def guided(fallback: FunctionDef, name: str, library: Library) -> FunctionDef:
         body.arguments.append(f"{names.fresh('guide')}:0")
         if tf.as_dtype(port.type).is_floating:
             guides[nodes[node_of(result)].input[0]] = body.arguments[-1]
-    for node in [*filter(choices.chooses, body.nodes)]:
-        sides = [side for side, edge in enumerate(node.input) if edge in guides]
+    for node in filter(choices.chooses, body.nodes):
         node.input[:] = [guides.get(edge, edge) for edge in node.input]
-        if choices.compares(node) and len(sides) == 1:
-            body.nodes += _tie_with_rounded(node, sides[0], names)
     given, returned = (
         [a.type for a in args] for args in (signature.input_arg, signature.output_arg)
     )

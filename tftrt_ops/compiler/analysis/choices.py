@@ -26,12 +26,13 @@ def _picks_candidates(node: Node) -> bool:
     return reorders(node.definition)
 
 
-def compares(node: NodeDef) -> bool:
-    return node.op in _COMPARISONS
+def ranks(node: NodeDef) -> bool:
+    """Whether it ranks or compares, in one of TensorRT's own layers."""
+    return node.op in _RANKINGS or node.op in _COMPARISONS
 
 
 def chooses(node: NodeDef) -> bool:
-    return reorders(node) or compares(node) or node.op in _RANKINGS
+    return reorders(node) or ranks(node)
 
 
 def witnesses(members: Sequence[Node]) -> list[Tensor]:
@@ -55,3 +56,9 @@ def witnesses(members: Sequence[Node]) -> list[Tensor]:
         x for node in members if node in deciding and chooses(node.definition) for x in node.inputs
     )
     return [*dict.fromkeys(x for x in read if x.dtype.is_floating and x.node in inside)]
+
+
+def ranked(members: Sequence[Node]) -> set[Tensor]:
+    """The witnesses that must leave the engine exactly as its layers rank or compare them."""
+    read = {x for node in members if ranks(node.definition) for x in node.inputs}
+    return read.intersection(witnesses(members))

@@ -7,7 +7,7 @@ channels-last, so each would lie between two changes of layout.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,13 +43,11 @@ class _Norm:
     paddings: tuple[int, ...] = _NONE
 
 
-def fuse(
-    model: onnx.ModelProto, ops: Mapping[str, str]
-) -> tuple[onnx.ModelProto, dict[str, Plugin]]:
-    """The model and its new plugins. `ops` has the op of each TensorFlow node."""
+def fuse(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Plugin]]:
+    """The model, and its new plugins."""
     if not any(node.op_type == "InstanceNormalization" for node in model.graph.node):
         return model, {}
-    fuser = _Fuser(Rewriter(model), ops)
+    fuser = _Fuser(Rewriter(model))
     fused = fuser.graph.sweep(fuser.replace, see_changes=False)
     plugins = {n.name: fuser.plugins[n.name] for n in fused.graph.node if n.name in fuser.plugins}
     if not plugins:
@@ -62,8 +60,8 @@ def fuse(
 class _Fuser:
     """Each step gets a plugin that does all the steps so far. Those that nothing reads go."""
 
-    def __init__(self, graph: Rewriter, ops: Mapping[str, str]) -> None:
-        self.graph, self._ops = graph, ops
+    def __init__(self, graph: Rewriter) -> None:
+        self.graph = graph
         self.plugins: dict[str, Plugin] = {}
         self._norms: dict[str, _Norm] = {}
         self._padded: dict[str, tuple[str, tuple[int, ...]]] = {}  # With the paddings.
@@ -99,7 +97,7 @@ class _Fuser:
             [norm.x, affine, norm.residual or norm.x],
         )
         self.plugins[made.name] = Plugin(
-            norm.origin, self._ops[norm.origin], lambda *arrays: kernels.run(node, arrays), True
+            norm.origin, OP, lambda *arrays: kernels.run(node, arrays), True
         )
         return str(made.output[0])
 
@@ -112,7 +110,7 @@ class _Fuser:
         graph, origin = self.graph, node.name.partition(":")[0]
         shape, weights = graph.shape(x) or (), [graph.value(name) for name in node.input[1:]]
         channels = volume(shape[1:2]) if len(shape) == 4 else None
-        if not channels or origin not in self._ops or graph.dtype(x) not in ("float16", "float32"):
+        if not channels or graph.dtype(x) not in ("float16", "float32"):
             return None
         if any(weight is None for weight in weights) or not self._follows_a_convolution(x):
             return None

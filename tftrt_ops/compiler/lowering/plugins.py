@@ -1,5 +1,6 @@
 """Any op that has a definition, and any op that `register_plugin` maps, as a plugin node."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 from tftrt_ops import ops
 from tftrt_ops.compiler.analysis import defined, dims, kernels
 from tftrt_ops.compiler.analysis.flat import Array
-from tftrt_ops.compiler.analysis.graph import INT32_MAX, INT32_MIN, Node
+from tftrt_ops.compiler.analysis.graph import INT32_MAX, INT32_MIN, Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
 from tftrt_ops.compiler.analysis.shapes import like_first, shape_of
 from tftrt_ops.compiler.emitting import registry
@@ -69,6 +70,20 @@ def add_plugin(
         elementwise=defined.outline(node)[1],
     )
     return [g.cast(y, held_as(t.dtype)) for y, t in zip(results, node.outputs, strict=True)]
+
+
+def settle(g: Builder, tensor: Tensor) -> None:
+    """Copies it through a plugin. TensorRT's graph compiler may otherwise compute it for each of
+    its readers, and round it to float16 for only some."""
+    before, g.sees_padding = g.sees_padding, True
+    value = g.value(tensor)
+    copy = defined.make_node("TftrtCast", SrcT=value.dtype, DstT=tf.float32)
+    [copied] = add_plugin(g, copy, [value])
+    assert copied.op and copied.op.plugin
+    copied.op.plugin = dataclasses.replace(copied.op.plugin, op=copy.op)  # It replaces no stock op.
+    copied.dims = value.dims
+    g.bind(tensor, g.cast(copied, value.dtype))
+    g.sees_padding = before
 
 
 def _was_channels_first(image: Value) -> bool:

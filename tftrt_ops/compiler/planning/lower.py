@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from tftrt_ops.compiler.analysis import inlining, lists
+from tftrt_ops.compiler.analysis import choices, inlining, lists
 from tftrt_ops.compiler.analysis.functions import BRANCHES, LOOPS
 from tftrt_ops.compiler.analysis.graph import Node, Tensor
 from tftrt_ops.compiler.analysis.refusal import Refusal
@@ -15,6 +15,7 @@ from tftrt_ops.compiler.emitting.counts import NeedsExact
 from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Rule
 from tftrt_ops.compiler.lowering import padding
+from tftrt_ops.compiler.lowering.plugins import settle
 from tftrt_ops.model.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -107,12 +108,21 @@ def choose(
     raise min(refusals, key=lambda found: found[0])[1]
 
 
-def lower(g: Builder, nodes: Iterable[Node], rules: Mapping[Node, Rule]) -> None:
-    """`nodes` are in order. Those that are known have no entry in `rules`."""
+def lower(
+    g: Builder, nodes: Iterable[Node], rules: Mapping[Node, Rule], settled: Collection[Tensor] = ()
+) -> None:
+    """`nodes` are in order. Those that are known have no entry in `rules`.
+
+    A tensor in `settled` is computed once, and is then ranked and compared in float32.
+    """
     for node in nodes:
         if node in rules:
             try:
-                _apply(g, node, rules[node])
+                is_exact = choices.ranks(node.definition) and any(x in settled for x in node.inputs)
+                with g.in_float32() if is_exact else contextlib.nullcontext():
+                    _apply(g, node, rules[node])
+                for tensor in (tensor for tensor in node.outputs if tensor in settled):
+                    settle(g, tensor)
             except NeedsExact as refusal:
                 raise LoweringFailed(node, str(refusal), refusal.sources) from refusal
             except Refusal as refusal:

@@ -251,7 +251,8 @@ def _lower(prepared: Prepared, stages: Sequence[Sequence[Node]], settings: Setti
         for tensor in entering:
             if tensor not in graph.weights:
                 g.take(tensor)
-        lower.lower(g, nodes, prepared.rules)
+        rounds = settings.precision != "FP32" and settings.rewrite_stock_ops
+        lower.lower(g, nodes, prepared.rules, choices.ranked(members) if rounds else ())
         outputs = [tensor for node in members for tensor in node.outputs if tensor in wanted]
         if not outputs:
             raise lower.LoweringFailed(members[-1], "nothing reads its result")
@@ -290,7 +291,7 @@ def _group(
     index = {variable: i for i, variable in enumerate(dict.fromkeys([*variables, *named.values()]))}
     model, plugins = improve(written.model, g.settings), dict(written.plugins)
     if g.settings.precision == "FP16" and g.settings.rewrite_stock_ops:
-        model, norms = image_norms.fuse(model, {node.name: node.op for node in nodes})
+        model, norms = image_norms.fuse(model)
         plugins |= norms
     return Group(
         [node.to_proto() for node in nodes],

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tftrt_ops.compiler import standalone
 from tftrt_ops.compiler.building import Made, Result, weights_of
 from tftrt_ops.compiler.engines import build
+from tftrt_ops.compiler.engines.recipe import Recipe
 from tftrt_ops.compiler.precision import faults, marks
 from tftrt_ops.compiler.precision.emulation import Emulation
 from tftrt_ops.errors import ConversionError
@@ -42,17 +43,31 @@ def nodes_at_fault(made: Made, tolerance: float, attempt: Attempt) -> frozenset[
             return emulation.rounding
 
 
+def _all_in_float32(recipe: Recipe) -> Recipe:
+    specialized = tuple(map(_all_in_float32, recipe.specialized))
+    return dataclasses.replace(recipe, precision="FP32", specialized=specialized)
+
+
+def _built(made: Made, recipe: Recipe, float32: frozenset[str]) -> Made:
+    weights = weights_of(made.site)
+    plans = {each.name: build.build(each, weights, ()) for each in recipe.specialized}
+    built = dataclasses.replace(build.build(recipe, weights, ()), specialized=plans)
+    return dataclasses.replace(made, recipe=recipe, built=built, float32=float32)
+
+
 def _rebuilt(job: Job, made: Made, attempt: Attempt) -> Made:
     name = made.recipe.name
     job.progress(f"Finding the nodes of {name} that float16 gets wrong")
     float32 = nodes_at_fault(made, job.settings.error_limit, attempt)
-    if float32 == made.float32:
+    if float32 <= made.float32:
         return made
     job.progress(f"Building {name} again, with those in float32")
-    recipe, weights = marks.marked(made.recipe, float32), weights_of(made.site)
-    plans = {each.name: build.build(each, weights, ()) for each in recipe.specialized}
-    built = dataclasses.replace(build.build(recipe, weights, ()), specialized=plans)
-    return dataclasses.replace(made, recipe=recipe, built=built, float32=float32)
+    try:
+        return _built(made, marks.marked(made.recipe, float32), float32)
+    except build.BuildError:  # TensorRT's graph compiler fails on some mixes of precisions.
+        job.progress(f"Building {name} again, all in float32")
+        nodes = frozenset(node.name for node in made.site.group.nodes)
+        return _built(made, _all_in_float32(made.recipe), nodes)
 
 
 def more_exact(job: Job, result: Result, attempt: Attempt) -> Result | None:
