@@ -1,4 +1,4 @@
-"""Takes from the samples how large the tensors and the integers get that depend on data."""
+"""Takes from the samples how large the inputs get, and what depends on their values."""
 
 import collections
 from collections.abc import Mapping, Sequence
@@ -74,14 +74,16 @@ def _uncertain(flat: FlatGraph) -> tuple[list[NodeDef], list[NodeDef]]:
 
 def measured(job: Job, signature: SignatureGraph) -> FlatGraph:
     """The signature's graph, with the marks that `analysis/seen.py` reads."""
-    flat = signature.flat
-    sized, watched = _uncertain(flat) if job.samples[signature.key] else ([], [])
-    outputs = [*flat.feeds, *(f"{node.name}:0" for node in sized)] if sized else []
-    operands = [edge for node in watched for edge in _operands(node)]
-    if not outputs and not operands:
+    flat, samples = signature.flat, job.samples[signature.key]
+    if not samples:
         return flat
+    sized, watched = _uncertain(flat)
+    outputs = [f"{node.name}:0" for node in sized]
+    wanted = dict.fromkeys(outputs + [edge for node in watched for edge in _operands(node)])
     shapes = collections.defaultdict(list)
-    for found in observe.values(job, signature, [*dict.fromkeys(outputs + operands)]):
+    for name, feed in signature.inputs.items():
+        shapes[node_of(feed)] = [tuple(sample[name].shape) for sample in samples]
+    for found in observe.values(job, signature, [*wanted]) if wanted else ():
         for tensor in outputs:
             shapes[node_of(tensor)].append(np.shape(found[tensor]))
         watched = [
