@@ -179,10 +179,10 @@ def test_specialized_engines_get_the_same_nodes(pretence, tmp_path):
 def test_a_model_that_plain_fp16_breaks_is_right_even_when_rebuilt(tmp_path, middle):
     """No plan is saved, so each load builds from the file."""
     module, report = convert(middle, tmp_path, save_engines=False, strict=True)
+    model, inputs = tftrt_ops.load(tmp_path / "b"), rows(77)
+    with whole_models.engine_calls(1):
+        np.testing.assert_allclose(model(**inputs)["y"], module.serve(**inputs)["y"], atol=0.1)
     named = {short(node.name) for node in report.engines[0].float32}
     if not named:
         pytest.skip("by its timings, TensorRT chose float32 for the nodes at fault")
     assert FAULTS[middle] <= named and not named & {"first", "last"}
-    model, inputs = tftrt_ops.load(tmp_path / "b"), rows(77)
-    with whole_models.engine_calls(1):
-        np.testing.assert_allclose(model(**inputs)["y"], module.serve(**inputs)["y"], atol=0.1)
