@@ -63,11 +63,8 @@ async def _listen(settings: Settings, offers: Sequence[link.Offer]) -> None:
 
 
 def main() -> None:
-    for number in (
-        signal.SIGINT,
-        signal.SIGTERM,
-        signal.SIGHUP,
-    ):  # They are for the model's process.
+    # These are for the model's process, which then stops this one.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     try:
         uvloop.run(_listen(*link.read(sys.stdin.buffer)))

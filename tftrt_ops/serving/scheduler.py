@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Sequence
 
@@ -104,7 +105,7 @@ class Scheduler:
     def _next_batch(self) -> tuple[list[Job], bool]:
         """The oldest job and those that can join it, and whether more would not fit."""
         batch, rows = [self._waiting[0]], self._waiting[0].rows
-        for job in self._waiting[1:]:
+        for job in itertools.islice(self._waiting, 1, None):
             if rows >= self._max_batch:
                 break
             if job.row_shapes == batch[0].row_shapes:

@@ -58,7 +58,7 @@ def witnesses(members: Sequence[Node]) -> list[Tensor]:
     return [*dict.fromkeys(x for x in read if x.dtype.is_floating and x.node in inside)]
 
 
-def ranked(members: Sequence[Node]) -> set[Tensor]:
+def ranked(members: Sequence[Node], witnesses: Sequence[Tensor]) -> set[Tensor]:
     """The witnesses that must leave the engine exactly as its layers rank or compare them."""
     read = {x for node in members if ranks(node.definition) for x in node.inputs}
-    return read.intersection(witnesses(members))
+    return read.intersection(witnesses)

@@ -17,7 +17,7 @@ from onnx import NodeProto
 
 from tftrt_ops.compiler.analysis import defined, kernels
 from tftrt_ops.compiler.analysis.flat import Array
-from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, PLUGIN_DOMAIN, Plugin
+from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, PLUGIN_DOMAIN, Plugin, origin_of
 from tftrt_ops.compiler.emitting.rewriter import Rewriter, attribute, same_sizes, volume
 
 OP = "TftrtImageNorm"
@@ -107,7 +107,7 @@ class _Fuser:
         return norm if norm and norm.step <= step else None
 
     def _start(self, node: NodeProto, x: str) -> _Norm | None:
-        graph, origin = self.graph, node.name.partition(":")[0]
+        graph, origin = self.graph, origin_of(node.name)
         shape, weights = graph.shape(x) or (), [graph.value(name) for name in node.input[1:]]
         channels = volume(shape[1:2]) if len(shape) == 4 else None
         if not channels or graph.dtype(x) not in ("float16", "float32"):

@@ -108,6 +108,11 @@ class Written:
     plugins: Mapping[str, Plugin]  # By the name of a node.
 
 
+def origin_of(name: str) -> str:
+    """The TensorFlow node that the ONNX node of this name came from."""
+    return name.removesuffix(FLOAT32_MARK).partition(":")[0]
+
+
 def onnx_type(dtype: tf.DType) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype.as_numpy_dtype)))
 

@@ -42,25 +42,17 @@ def _columns(x: Tensor) -> list[Tensor]:
     return [through(x)]
 
 
-def _product(x: tf.Tensor, weights: tf.Tensor, start: int, end: int) -> tf.Tensor:
-    return tf.matmul(x, weights[start:end])
-
-
-def _gathered_product(x: tf.Tensor, at: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
-    return tf.gather(_product(x, *others), at)
+def _term(edit: Editor, part: Tensor, weights: Tensor, start: int, end: int) -> Tensor:
+    """The product of one part with its rows of the weights."""
+    if _repeats_rows(part):
+        table, at = part.node.inputs[:2]
+        return edit.trace(lambda x, i, w: tf.gather(x @ w[start:end], i), table, at, weights)
+    return edit.trace(lambda x, w: x @ w[start:end], part, weights)
 
 
 def _move(graph: Graph, node: Node, parts: Sequence[Tensor], widths: Sequence[int]) -> None:
-    edit, terms = Editor(graph, node), []
-    for part, span in zip(
-        parts, itertools.pairwise([0, *itertools.accumulate(widths)]), strict=True
-    ):
-        if _repeats_rows(part):
-            terms.append(
-                edit.trace(_gathered_product, *part.node.inputs[:2], node.inputs[1], *span)
-            )
-        else:
-            terms.append(edit.trace(_product, part, node.inputs[1], *span))
+    edit, spans = Editor(graph, node), itertools.pairwise([0, *itertools.accumulate(widths)])
+    terms = [_term(edit, x, node.inputs[1], *span) for x, span in zip(parts, spans, strict=True)]
     node.forward([functools.reduce(functools.partial(edit.trace, operator.add), terms)])
 
 

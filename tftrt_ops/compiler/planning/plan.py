@@ -85,7 +85,7 @@ class Group:
 
     def node_of(self, onnx_name: str) -> str | None:
         """The TensorFlow node that an ONNX node came from, to give to `left_out`."""
-        name = onnx_name.partition(":")[0]
+        name = network.origin_of(onnx_name)
         return name if any(node.name == name for node in self.nodes) else None
 
 
@@ -252,11 +252,12 @@ def _lower(prepared: Prepared, stages: Sequence[Sequence[Node]], settings: Setti
             if tensor not in graph.weights:
                 g.take(tensor)
         rounds = settings.precision != "FP32" and settings.rewrite_stock_ops
-        lower.lower(g, nodes, prepared.rules, choices.ranked(members) if rounds else ())
+        witnesses = choices.witnesses(members)
+        lower.lower(g, nodes, prepared.rules, choices.ranked(members, witnesses) if rounds else ())
         outputs = [tensor for node in members for tensor in node.outputs if tensor in wanted]
         if not outputs:
             raise lower.LoweringFailed(members[-1], "nothing reads its result")
-        outputs += [tensor for tensor in choices.witnesses(members) if tensor not in wanted]
+        outputs += [tensor for tensor in witnesses if tensor not in wanted]
         variables = [graph.weights[tensor] for tensor in entering if tensor in graph.weights]
         groups.append(_group(g, nodes, outputs, variables, prepared.rules))
         wanted.update(g.inputs)

@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable
 import onnx
 
 from tftrt_ops.compiler.emitting.network import FLOAT32_MARK as MARK
+from tftrt_ops.compiler.emitting.network import origin_of
 from tftrt_ops.compiler.engines.recipe import Recipe
 
 
 def origin(node: onnx.NodeProto) -> str:
     """The name of the TensorFlow node that it came from."""
-    return str(node.name).removesuffix(MARK).partition(":")[0]
+    return origin_of(node.name)
 
 
 def _mark(nodes: Iterable[onnx.NodeProto]) -> None:
