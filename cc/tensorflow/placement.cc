@@ -1,5 +1,7 @@
 #include "cc/tensorflow/placement.h"
 
+#include <set>
+
 #include "tensorflow/core/util/device_name_utils.h"
 
 namespace tftrt::tf {
@@ -13,38 +15,43 @@ bool IsHostArgument(const Node* node) {
   return type == DT_INT32 || type == DT_STRING || type == DT_RESOURCE;
 }
 
-// From the CPU, a variable's handle would be sent to the engine at every step.
-bool EntersLoopForGood(const Node* node) {
-  bool is_constant = false;
-  return node->type_string() == "Enter" && node->output_type(0) == DT_RESOURCE &&
-         TryGetNodeAttr(node->attrs(), "is_constant", &is_constant) && is_constant;
-}
-
-bool PassesOn(const Node* node) {
+// Calls, branches and loops put these around a tensor. Each has a kernel for host memory on a GPU.
+bool PassesOn(const Edge* edge) {
+  const Node* node = edge->dst();
+  if (edge->IsControlEdge()) return false;
+  if (node->type_string() == "_SwitchN") return edge->dst_input() == 0;
   const EdgeSet& edges = node->out_edges();
-  return (node->type_string() == "Identity" || EntersLoopForGood(node)) &&
-         std::any_of(edges.begin(), edges.end(), [](const Edge* e) { return !e->dst()->IsSink(); });
+  auto is_read = [](const Edge* out) { return !out->dst()->IsSink(); };
+  return node->IsControlFlow() ||
+         (node->type_string() == "Identity" && std::any_of(edges.begin(), edges.end(), is_read));
 }
 
-// The argument and the nodes that calls and loops have put after it, or none if they must stay.
-std::vector<Node*> Movable(Node* argument, const Node* engine) {
-  std::vector<Node*> nodes{argument};
-  bool is_used = false, reaches_engine = false;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const Edge* edge : nodes[i]->out_edges()) {
-      Node* reader = edge->dst();
-      if (reader->IsSink()) continue;
-      if (!edge->IsControlEdge() && PassesOn(reader)) {
-        nodes.push_back(reader);
-      } else if (reader->assigned_device_name() == engine->assigned_device_name()) {
-        is_used = true;
-        reaches_engine |= reader == engine;
-      } else {
-        return {};
-      }
+// The argument and all that passes it on, or none if they must stay.
+std::set<Node*> Movable(Node* argument, const Node* engine) {
+  std::set<Node*> nodes{argument};
+  for (std::vector<Node*> next{argument}; !next.empty();) {
+    const Node* node = next.back();
+    next.pop_back();
+    for (const Edge* edge : node->out_edges()) {
+      if (PassesOn(edge) && nodes.insert(edge->dst()).second) next.push_back(edge->dst());
     }
   }
-  return reaches_engine || !is_used ? nodes : std::vector<Node*>();
+  auto stays_apart = [&](Node* node) {
+    return !nodes.count(node) && node->assigned_device_name() != engine->assigned_device_name();
+  };
+  bool is_used = false, reaches_engine = false;
+  for (const Node* node : nodes) {
+    for (Node* reader : node->out_nodes()) {
+      if (reader->IsSink()) continue;
+      if (stays_apart(reader)) return {};
+      is_used |= !nodes.count(reader);
+      reaches_engine |= reader == engine;
+    }
+    for (const Edge* edge : node->in_edges()) {  // A loop's back edge cannot cross devices.
+      if (node->IsMerge() && !edge->IsControlEdge() && stays_apart(edge->src())) return {};
+    }
+  }
+  return reaches_engine || !is_used ? nodes : std::set<Node*>();
 }
 
 }  // namespace

@@ -8,8 +8,9 @@ namespace tftrt::tf {
 std::string DeviceTypeOf(const tensorflow::Node* node);
 
 // An int32, string or resource argument is host memory on either device. TensorFlow puts it on the
-// CPU, where it alone can split the graph in two, with an executor for each half. This moves to the
-// engine's device those that the engine reads, if no other device does, and those that are unused.
+// CPU, where it alone can split the graph in two, with an executor for each half, and make a loop
+// wait for both at each turn. This moves to the engine's device those that the engine reads, if no
+// other device does, and those that are unused.
 void AdoptArguments(tensorflow::Graph& graph, const tensorflow::Node* engine);
 
 }  // namespace tftrt::tf

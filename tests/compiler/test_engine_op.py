@@ -115,13 +115,22 @@ def test_a_saved_model_runs_after_a_move_in_python_and_in_a_session(mixed, tmp_p
         assert_answers(MIXED, call, mixed_inputs(4))
 
 
-def test_host_arguments_do_not_split_the_graph(tmp_path):
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_host_arguments_do_not_split_the_graph(tmp_path, in_a_loop):
     module = Module(CONVOLVED, tmp_path / "engine", built("CONVOLVED"), variables_on="CPU")
     x = tf.identity(floats(2, 32, 12, 12))
+
+    @tf.function(autograph=False)
+    def loop(x):
+        def turn(x):
+            return [x + 1e-9 * tf.reduce_max(tf.nest.flatten(module.call(x))[0])]
+
+        return tf.while_loop(lambda _: True, turn, [x], maximum_iterations=3)
+
     context.enable_graph_collection()
     try:
         with in_engine(module):
-            module.call(x)
+            (loop if in_a_loop else module.call)(x)
         graphs = context.export_run_metadata().function_graphs[-1]
     finally:
         context.disable_graph_collection()

@@ -165,3 +165,26 @@ def test_an_int_argument_moves_to_the_engine_that_alone_reads_it(rewrite):
         if shared:
             next(node for node in graph.node if node.name == "cpu_reader").input[0] = "from_cpu"
         assert rewrite(graph)["from_cpu"].device == device
+
+
+@pytest.mark.parametrize(("changed", "device"), [(False, GPU), (True, CPU)])
+def test_an_argument_takes_its_way_round_a_loop_along(rewrite, changed, device):
+    """Unless the CPU changes it on the way."""
+    graph, ints = placed_graph(), {"T": {"type": tf.int32.as_datatype_enum}}
+    flag = graph.node.add(name="on", op="Placeholder", device=GPU)
+    flag.attr["dtype"].type = tf.bool.as_datatype_enum
+    way = {
+        "given": ("_Arg", [], {"index": {"i": 0}}),
+        "enter": ("Enter", ["given"], {"frame_name": {"s": b"loop"}}),
+        "merge": ("Merge", ["enter", "next"], {"N": {"i": 2}}),
+        "switch": ("Switch", ["merge", "on"], {}),
+        "exit": ("Exit", ["switch"], {}),
+        "inside": ("Identity", ["switch:1"], {}),
+        "next": ("NextIteration", ["from_cpu" if changed else "inside"], {}),
+    }
+    for name, (op, inputs, attrs) in way.items():
+        protos = {key: tf.compat.v1.AttrValue(**value) for key, value in (ints | attrs).items()}
+        graph.node.add(name=name, op=op, input=inputs, attr=protos, device=CPU)
+    next(node for node in graph.node if node.name == "engine").input[0] = "inside"
+    nodes = rewrite(graph)
+    assert {nodes[name].device for name in way} == {device}
