@@ -125,7 +125,7 @@ def test_a_rule_that_raises_costs_only_its_node(monkeypatch):
 
 
 def test_a_pass_that_raises_costs_only_itself(monkeypatch):
-    def broken(model):
+    def broken(model, settings):
         model.Clear()
         raise KeyError
 

@@ -376,6 +376,7 @@ class Builder:
         replayable: bool = True,
         elementwise: bool = False,
         note: str = "",
+        replaces: bool = True,
     ) -> list[Value]:
         """A plugin, from its creator's name and its serialized bytes.
 
@@ -387,8 +388,10 @@ class Builder:
         self.made_plugin = True
         values = [self.value(operand) for operand in inputs]
         attrs = {"data": data, "name": name, "namespace": namespace, "version": version}
+        origin, replaced = node.stands_for or (node.name, node.op)
         plugin = Plugin(
-            *(node.stands_for or (node.name, node.op)),
+            origin,
+            replaced if replaces else name,
             reference or (lambda *arrays: kernels.run(node, arrays)),
             replayable,
             note,

@@ -19,6 +19,7 @@ from tftrt_ops.compiler.analysis import defined, kernels
 from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, PLUGIN_DOMAIN, Plugin, origin_of
 from tftrt_ops.compiler.emitting.rewriter import Rewriter, attribute, same_sizes, volume
+from tftrt_ops.model.settings import Settings
 
 OP = "TftrtImageNorm"
 _NONE = (0, 0, 0, 0)
@@ -43,18 +44,20 @@ class _Norm:
     paddings: tuple[int, ...] = _NONE
 
 
-def fuse(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Plugin]]:
-    """The model, and its new plugins."""
-    if not any(node.op_type == "InstanceNormalization" for node in model.graph.node):
-        return model, {}
+def fuse(known: dict[str, Plugin], model: onnx.ModelProto, settings: Settings) -> onnx.ModelProto:
+    """Adds the new plugins to `known`."""
+    is_wanted = settings.precision == "FP16" and settings.rewrite_stock_ops
+    if not is_wanted or all(node.op_type != "InstanceNormalization" for node in model.graph.node):
+        return model
     fuser = _Fuser(Rewriter(model))
     fused = fuser.graph.sweep(fuser.replace, see_changes=False)
     plugins = {n.name: fuser.plugins[n.name] for n in fused.graph.node if n.name in fuser.plugins}
     if not plugins:
-        return model, {}
+        return model
     if all(opset.domain != PLUGIN_DOMAIN for opset in fused.opset_import):
         fused.opset_import.add(domain=PLUGIN_DOMAIN, version=1)
-    return fused, plugins
+    known.update(plugins)
+    return fused
 
 
 class _Fuser:

@@ -18,7 +18,8 @@ STANDARD_PASSES: list[Callable[[Graph, Settings, bool], bool]] = []
 ABSORBERS: list[Callable[[Graph, bool], None]] = []
 
 # On each group's model. A pass keeps the names of inputs, outputs, plugins and named weights.
-ONNX_PASSES: list[Callable[[onnx.ModelProto, Settings], onnx.ModelProto]] = [
+OnnxPass = Callable[[onnx.ModelProto, Settings], onnx.ModelProto]
+ONNX_PASSES: list[OnnxPass] = [
     patterns.fuse,
     layouts.push_transposes,
 ]

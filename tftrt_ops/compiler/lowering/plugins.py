@@ -1,6 +1,5 @@
 """Any op that has a definition, and any op that `register_plugin` maps, as a plugin node."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -47,10 +46,12 @@ def add_plugin(
     node: Node,
     operands: Sequence[Data],
     for_a_cpu: Callable[..., Sequence[Array]] = lambda *arrays: arrays,
+    replaces: bool = True,
 ) -> list[Value]:
     """The plugin of `node`, which need not be in the graph. Plugins carry bool as int32.
 
     `for_a_cpu` gives operands on which the CPU's kernel answers as the GPU's does on the real ones.
+    Unless it `replaces` the node that is being lowered, reports name it by its own op.
     """
 
     def carrier(dtype: tf.DType) -> tf.DType:
@@ -68,6 +69,7 @@ def add_plugin(
         version=str(defined.schema(node.op)["version"]),
         reference=reference,
         elementwise=defined.outline(node)[1],
+        replaces=replaces,
     )
     return [g.cast(y, held_as(t.dtype)) for y, t in zip(results, node.outputs, strict=True)]
 
@@ -78,9 +80,7 @@ def settle(g: Builder, tensor: Tensor) -> None:
     before, g.sees_padding = g.sees_padding, True
     value = g.value(tensor)
     copy = defined.make_node("TftrtCast", SrcT=value.dtype, DstT=tf.float32)
-    [copied] = add_plugin(g, copy, [value])
-    assert copied.op and copied.op.plugin
-    copied.op.plugin = dataclasses.replace(copied.op.plugin, op=copy.op)  # It replaces no stock op.
+    [copied] = add_plugin(g, copy, [value], replaces=False)
     copied.dims = value.dims
     g.bind(tensor, g.cast(copied, value.dtype))
     g.sees_padding = before

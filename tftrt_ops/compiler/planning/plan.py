@@ -1,6 +1,7 @@
 """Decides which nodes of a signature become which engines, and gives each engine's ONNX."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -290,10 +291,8 @@ def _group(
     )
     named = {name: str(constant.variable) for name, constant in written.weights.items()}
     index = {variable: i for i, variable in enumerate(dict.fromkeys([*variables, *named.values()]))}
-    model, plugins = improve(written.model, g.settings), dict(written.plugins)
-    if g.settings.precision == "FP16" and g.settings.rewrite_stock_ops:
-        model, norms = image_norms.fuse(model)
-        plugins |= norms
+    plugins = dict(written.plugins)
+    model = improve(written.model, g.settings, functools.partial(image_norms.fuse, plugins))
     return Group(
         [node.to_proto() for node in nodes],
         inputs,

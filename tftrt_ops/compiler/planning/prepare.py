@@ -124,13 +124,13 @@ def _exclude(graph: Graph, settings: Settings, left_out: Mapping[str, str]) -> N
         node.refusal = node.refusal or why_excluded(node.name, node.op, settings.exclude) or ""
 
 
-def improve(model: onnx.ModelProto, settings: Settings) -> onnx.ModelProto:
+def improve(model: onnx.ModelProto, settings: Settings, *more: passes.OnnxPass) -> onnx.ModelProto:
     """A pass that fails costs only itself."""
-    for onnx_pass in passes.ONNX_PASSES:
+    for onnx_pass in (*passes.ONNX_PASSES, *more):
         copy = onnx.ModelProto()
         copy.CopyFrom(model)
         try:
             model = onnx_pass(copy, settings)
         except Exception:
-            _log.warning("The pass %s failed, and was skipped", onnx_pass.__name__, exc_info=True)
+            _log.warning("The pass %s failed, and was skipped", onnx_pass, exc_info=True)
     return model
