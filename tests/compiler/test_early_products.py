@@ -25,6 +25,11 @@ def two_rounds(x, edges, strengths):
     return x
 
 
+def passed(x, edges, _):
+    messages = dense(tf.concat([tf.gather(x, edges[:, 0]), tf.gather(x, edges[:, 1])], 1))
+    return tf.math.unsorted_segment_sum(messages, edges[:, 1], tf.shape(x)[0])
+
+
 def read_twice(*inputs):
     joined = both_ends(*inputs)
     return dense(joined) + joined[:, :5]
@@ -37,6 +42,7 @@ def mostly_of_edges(x, edges, strengths):
 # Each function, the edges of the largest sample of 20 nodes, and the number of layers that move.
 CASES = {
     "two_rounds": (two_rounds, 200, 2),
+    "passed": (passed, 200, 1),
     "few_edges": (two_rounds, 50, 0),
     "one_gather": (lambda x, edges, _: dense(tf.gather(x, edges[:, 0])), 200, 1),
     "stacked": (lambda x, e, _: dense(tf.concat([tf.gather(x, e[:, 0]), x], 0)), 200, 0),
@@ -58,8 +64,9 @@ def test_the_answers_stay(name, tmp_path, monkeypatch):
 
     original = models.save(tmp_path / "a", network, **graph_models.NETWORK_SPECS)
     samples = [graph_models.graph(2, 1), graph_models.graph(20, edges)]
-    tftrt_ops.convert(original, tmp_path / "b", samples, require_full=True, optimization_level=0)
-    assert len(moved) == expected
+    options = {"require_full": True, "optimization_level": 0}
+    report = tftrt_ops.convert(original, tmp_path / "b", samples, **options)
+    assert len(moved) == expected and report.passed
     unseen = tf.nest.map_structure(tf.constant, graph_models.graph(13, 41))
     if models.ON_GPU:  # A CPU raises.
         unseen["edges"] = tf.concat([np.int64([[-1, 2], [13, 3]]), unseen["edges"][2:]], 0)

@@ -48,6 +48,49 @@ def test_a_free_axis_of_length_1_still_broadcasts():
         assert "TftrtGatherScatter" in ops_in(check(layer, *inputs, lengths=(1, 1)))
 
 
+def far(x, edges):
+    return tf.gather(x, edges[:, 0])
+
+
+def near(x, edges):
+    return tf.gather(x * x, edges[:, 1])
+
+
+def read_again(x, edges):
+    total = far(x, edges) + near(x, edges)
+    return tf.nn.relu(total + tf.reduce_max(total, 0))
+
+
+PAIRS = {
+    "both ends": (lambda x, e: tf.nn.relu(tf.nn.bias_add(near(x, e) + far(x, e), x[0])), True),
+    "one end": (lambda x, e: tf.nn.leaky_relu(far(x, e) + x[0]), True),
+    "two sources": (lambda x, e: tf.nn.relu(far(x, e) + far(-x, e[::-1])), False),
+    "a shorter table": (lambda x, e: far(x, e) + near(tf.concat([x, x], 0), e), False),
+    "a narrower table": (lambda x, e: far(x, e) + near(x[:, :1], e), False),
+    "a term of the edges": (lambda x, e: far(x, e) + tf.cast(e[:, :1] > 1, x.dtype), False),
+    "another activation": (lambda x, e: tf.abs(far(x, e) + near(x, e)), False),
+    "read again": (read_again, False),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_which_pairs_of_nodes_become_one_plugin(name):
+    messages, fused = PAIRS[name]
+    planned = check(lambda x, edges: summed(messages(x, edges), edges[:, 1]), NODES, EDGES)
+    assert ("TftrtPairSum" in ops_in(planned)) == fused
+
+
+def test_pairs_take_padded_edges_and_nodes():
+    def layer(x, edges, kept):
+        x = tf.concat([x, x[kept]], 0)
+        edges = tf.cumsum(edges[edges[:, 0] > 1]) % tf.shape(x)[0]
+        messages = tf.nn.relu(far(x, edges) + near(x, edges))
+        return tf.math.unsorted_segment_sum(messages, edges[:, 1], tf.shape(x)[0])
+
+    planned = check(layer, NODES, ints("e", 2, low=0), bools(5), lengths=(1, 30))
+    assert "TftrtPairSum" in ops_in(planned) and len(planned.groups) == 1 and not planned.outside
+
+
 @pytest.mark.parametrize("change", [{"exclude": ("GatherV2",)}, {"rewrite_stock_ops": False}])
 def test_settings_keep_the_stock_ops(change):
     def layer(x, edges):

@@ -43,6 +43,7 @@ EXAMPLES = {
         [IMAGE, (INT32, [5]), (INT32, [5]), (FLOAT, [5, 8]), IMAGE],
         [{"combiner": "mean", "rows": 4}, {"weighted": 0, "like_axis": 1, "stray": "nan"}],
     ),
+    "TftrtPairSum": ([IMAGE, (INT32, [5]), (INT32, [5]), IMAGE], [{}, {"slope": 0.5}]),
     "TftrtImageNorm": (
         [(FLOAT, [2, 4, 3, 5]), (FLOAT, [2, 4, 1, 1]), (FLOAT, [2, 4, 4, 5])],
         [{"groups": 2, "add": 1, "margins": [1, 0, 0, 0], "repeats": [1, 2], "paddings": [2] * 4}],

@@ -1,4 +1,4 @@
-"""TftrtGatherScatter against NumPy. Like test_kernels.py, it is meant for a sanitizer too."""
+"""TftrtGatherScatter and TftrtPairSum against NumPy. It is meant for a sanitizer too."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from support.kernel_calls import UNALIGNED, run, some
 
 from tftrt_ops.kernels import Kernel
 
-OP = "TftrtGatherScatter"
+OP, PAIRS = "TftrtGatherScatter", "TftrtPairSum"
 COMBINERS = {"sum": 0, "mean": 1, "sqrtn": 0.5}  # The power of the count that divides.
 
 
@@ -101,6 +101,42 @@ def test_under_determinism_edges_are_added_in_order(buffer):
     inputs[0], inputs[3] = (rng.standard_normal(inputs[i].shape, np.float32) for i in (0, 3))
     (read,) = run(buffer, OP, inputs, {}, deterministic=True)
     np.testing.assert_array_equal(read(), expected(*inputs))
+
+
+@UNALIGNED
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_pairs_match_numpy(buffer, unaligned, deterministic):
+    rng = np.random.default_rng(0)
+    rows = [(), (7,), (8,), (5, 68)]
+    every = itertools.product([np.float32, np.float16], rows, [0.0, 0.25, 1.0], [0, 1, 70, 1031])
+    for dtype, row, slope, edges in some(every):
+        table, sources, targets, _, like = problem(rng, dtype, row, 0, edges, wild=True)
+        own = problems.numbers(rng, [len(like), *row], dtype)
+        sources = sources[:1] if rng.random() < 0.2 else sources
+        each = np.arange(edges)
+        far, near = (
+            expected(x, at, each, x, each, weighted=False).astype(np.float32)
+            for x, at in ((table, sources), (own, targets))
+        )
+        messages = np.where(far + near < 0, slope * (far + near), far + near)
+        wanted = expected(messages, each, targets, own, like, weighted=False).astype(dtype)
+        inputs, options = [table, sources, targets, own], {"deterministic": deterministic}
+        (read,) = run(buffer, PAIRS, inputs, {"slope": slope}, unaligned=unaligned, **options)
+        np.testing.assert_allclose(read(), wanted, 1e-3 if dtype == np.float16 else 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([(), (5,), (5,), ()], "rows of one shape"),
+        ([(3, 2), (5,), (5,), (4, 1)], "rows of one shape"),
+        ([(3, 2), (4,), (5,), (4, 2)], "differ in length"),
+    ],
+)
+def test_pairs_that_do_not_fit_are_refused(shapes, message):
+    types = ["float32", "int32", "int32", "float32"]
+    with pytest.raises(ValueError, match=message):
+        Kernel(PAIRS, list(zip(types, shapes, strict=True)), {})
 
 
 @pytest.mark.parametrize(

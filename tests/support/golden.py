@@ -53,6 +53,7 @@ FIELDS = {
         "rows": 7,
         "like_axis": -1,
     },
+    "TftrtPairSum": {"T": "float16", "Tsources": "int32", "Ttargets": "int32", "slope": 0.25},
     "TftrtRecurrent": {
         "T": "float32",
         "Tmask": "int32",

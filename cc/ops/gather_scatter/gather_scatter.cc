@@ -10,6 +10,13 @@ namespace {
 template <class T>
 void AddMessage(const Messages<T>& m, int64_t edge, float* sums) {
   const T* row = m.Source(edge);
+  if (m.own) {
+    const T* own = m.own + m.Target(edge) * m.width;
+    for (int64_t i = 0; i < m.width; ++i) {
+      sums[i] += Leaked((row ? float(row[i]) : m.stray) + float(own[i]), m.slope);
+    }
+    return;
+  }
   for (int64_t head = 0; head < m.heads; ++head) {
     const float weight = m.weights ? float(m.weights[edge * m.weight_step + head]) : 1;
     const int64_t begin = head * m.span, end = begin + m.span;

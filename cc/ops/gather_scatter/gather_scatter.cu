@@ -24,6 +24,11 @@ __device__ __forceinline__ Pack<float, N> Message(const Messages<T>& m, int64_t 
 #pragma unroll
     for (int k = 0; k < N; ++k) message[k] = m.stray;
   }
+  if (m.own && m.Target(edge) < m.rows) {
+    const Pack<T, N> own = LoadPack<N>(m.own + m.Target(edge) * m.width + column);
+#pragma unroll
+    for (int k = 0; k < N; ++k) message[k] = Leaked(message[k] + float(own[k]), m.slope);
+  }
   if (!m.weights) return message;
   const T* weights = m.weights + edge * m.weight_step + head;
   if (m.span == 1) {
@@ -184,7 +189,8 @@ template <class T>
 bool CanPack(const Messages<T>& m, const T* out) {
   constexpr size_t kBytes = kPack * sizeof(T);
   const bool weights_fit = m.span == 1 ? Aligned(m.weights, kBytes) : m.span % kPack == 0;
-  return m.width % kPack == 0 && weights_fit && Aligned(m.table, kBytes) && Aligned(out, kBytes);
+  return m.width % kPack == 0 && weights_fit && Aligned(m.table, kBytes) &&
+         Aligned(m.own, kBytes) && Aligned(out, kBytes);
 }
 
 }  // namespace

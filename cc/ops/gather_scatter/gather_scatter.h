@@ -4,8 +4,10 @@
 
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "cc/core/define.h"
+#include "cc/ops/common/leaky.h"
 
 namespace tftrt {
 
@@ -45,6 +47,8 @@ struct GatherScatter : Definition {
     field("like_axis", like_axis);
   }
 
+  std::optional<float> pair_slope;  // PairSum sets it, and has `own` in the place of `weights`.
+
   Status Infer(const Shapes& in, Shapes& out) const {
     const Shape &table = in[0], &targets = in[2], &weights = in[3], &like = in[4];
     if (table.empty()) return Invalid("table must have an axis of rows, got a scalar");
@@ -76,6 +80,7 @@ struct Messages {
   Messages(const GatherScatter& op, const Args& args)
       : table(args.in[0].as<const T>()),
         weights(op.weighted ? args.in[3].as<const T>() : nullptr),
+        own(op.pair_slope ? args.in[3].as<const T>() : nullptr),
         sources(args.in[1]),
         targets(args.in[2]),
         table_rows(args.in[0].shape[0]),
@@ -87,6 +92,7 @@ struct Messages {
         source_step(args.in[op.gathered ? 1 : 0].shape[0] != 1),
         weight_step(op.weighted && args.in[3].shape[0] != 1 ? heads : 0),
         stray(op.stray == GatherScatter::Stray::kNan ? std::numeric_limits<float>::quiet_NaN() : 0),
+        slope(op.pair_slope.value_or(1)),
         combiner(op.combiner),
         gathered(op.gathered) {}
 
@@ -108,11 +114,11 @@ struct Messages {
     return T(sum / (combiner == GatherScatter::Combiner::kMean ? n : sqrtf(n)));
   }
 
-  const T *table, *weights;
+  const T *table, *weights, *own;
   IndexArray sources, targets;
   uint64_t table_rows, rows;
   int64_t edges, width, heads, span, source_step, weight_step;
-  float stray;
+  float stray, slope;
   GatherScatter::Combiner combiner;
   bool gathered;
 };

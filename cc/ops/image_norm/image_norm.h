@@ -3,6 +3,7 @@
 
 #include "cc/core/define.h"
 #include "cc/core/divider.h"
+#include "cc/ops/common/leaky.h"
 
 namespace tftrt {
 
@@ -116,10 +117,6 @@ class PixelMap {
 struct Line {
   float gain, shift;
 };
-
-TFTRT_HD float Leaked(float value, float slope) {
-  return value < 0 ? (slope == 0 ? 0 : value * slope) : value;
-}
 
 // How many values there are, their mean, and the sum of their squared distances from it.
 struct Moments {

@@ -165,17 +165,24 @@ def gather_scatter(g: Builder, node: Node) -> list[Value]:
     return add_plugin(g, plugin, [table, sources, targets, weights, like])
 
 
+def true_sources(g: Builder, table: Tensor, sources: Tensor) -> Tensor:
+    """A source in the table's padding is out of range."""
+    if not g.is_padded(table.shape[0]):
+        return sources
+    inside = g.Where(g.Less(sources, g.true_size(table.shape[0])), sources, -1)
+    return padding.stand_in(g, sources, inside, sources.shape)
+
+
 @padding.takes(OP)
 def _with_padding(g: Builder, node: Node, lower: padding.Lower) -> Result:
-    """Padded edges get no target, and a source in the table's padding is out of range."""
+    """Padded edges get no target."""
     table, sources, targets, weights, like = node.inputs
     edges = targets.shape[0]
     padding.require_exact(g, table, range(1, table.rank))
     if not node.attrs["gathered"]:
         table = padding.resized(g, table, 0, edges)
-    elif g.is_padded(table.shape[0]):
-        inside = g.Where(g.Less(sources, g.true_size(table.shape[0])), sources, -1)
-        sources = padding.stand_in(g, sources, inside, sources.shape)
+    else:
+        sources = true_sources(g, table, sources)
     if node.attrs["weighted"]:
         weights = padding.resized(g, weights, 0, edges)
     sources = padding.resized(g, sources, 0, edges)
