@@ -529,6 +529,11 @@ def test_neither_process_outlives_the_other(tmp_path, killed):
         said = server.process.stdout.read()  # It ends when both have closed it.
         assert server.process.wait(60) != 0
         assert ("network process ended" in said) == (killed == "network"), said
+        for _ in range(100):  # A process that ends closes its output just before its sockets.
+            with contextlib.suppress(OSError):
+                server.settings.check_ports()
+                break
+            time.sleep(0.1)
         server.settings.check_ports()
 
 
