@@ -81,7 +81,10 @@ def test_a_note_names_the_axes_that_nothing_covers(choose):
     ("shapes", "message"),
     [
         ({"ids": BOTH["ids"]}, "Nothing covers axes 0, 1 of mask. Give --shape mask="),
-        (dict.fromkeys(BOTH, ((1, 1), (1, 9))), r"rejects .* \(1, 9\).*(Incompatible|broadcastable) shapes"),
+        (
+            dict.fromkeys(BOTH, ((1, 1), (1, 9))),
+            r"rejects .* \(1, 9\).*(Incompatible|broadcastable) shapes",
+        ),
         ({"s": [(1,), (2,)]}, "strings cannot be made up"),
         ({"tokens": (1, 8)}, "it has no input tokens, only ids, mask"),
         ({"x": [(1, 4), (8, 5)]}, r"its input x has the shape \(None, 4\)"),
