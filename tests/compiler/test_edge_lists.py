@@ -65,7 +65,7 @@ PAIRS = {
     "both ends": (lambda x, e: tf.nn.relu(tf.nn.bias_add(near(x, e) + far(x, e), x[0])), True),
     "one end": (lambda x, e: tf.nn.leaky_relu(far(x, e) + x[0]), True),
     "two sources": (lambda x, e: tf.nn.relu(far(x, e) + far(-x, e[::-1])), False),
-    "a shorter table": (lambda x, e: far(x, e) + near(tf.concat([x, x], 0), e), False),
+    "a longer table": (lambda x, e: far(x, e) + near(tf.concat([x, x], 0), e), False),
     "a narrower table": (lambda x, e: far(x, e) + near(x[:, :1], e), False),
     "a term of the edges": (lambda x, e: far(x, e) + tf.cast(e[:, :1] > 1, x.dtype), False),
     "another activation": (lambda x, e: tf.abs(far(x, e) + near(x, e)), False),

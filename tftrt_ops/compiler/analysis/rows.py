@@ -35,6 +35,11 @@ def gathers_rows(node: Node) -> bool:
     return has_axis and gather_axes(node)[1:] == (0, 0)
 
 
+def gathers_by_vector(node: Node) -> bool:
+    """Whether it takes one row for each entry of a vector, from a table whose rank is certain."""
+    return gathers_rows(node) and node.inputs[1].rank == 1 and not node.inputs[0].assumed
+
+
 def _cuts(node: Node) -> list[slicing.Cut]:
     """Those of a slice that keeps every row. Empty for any other node."""
     if node.op != "StridedSlice" or any(bound.value is None for bound in node.inputs[1:]):

@@ -24,10 +24,10 @@ _LEAST_REPEATS = 3
 def _repeats_rows(part: Tensor) -> bool:
     """Whether it gathers from data, and in the samples gave several times the rows that it had."""
     node = part.node
-    if node.op == "ResourceGather" or not rows.gathers_rows(node):
+    if node.op == "ResourceGather" or not rows.gathers_by_vector(node):
         return False
     table, at = node.inputs[:2]
-    if table.constant or table.assumed or at.rank != 1:
+    if table.constant:
         return False
     most = max(seen.estimate(table.shape[0], INT32_MAX), 1)
     return seen.estimate(at.shape[0], 0) >= _LEAST_REPEATS * most

@@ -62,9 +62,8 @@ def _weight_axes(factor: Tensor, messages: Tensor) -> int | None:
 def _factors(messages: Tensor) -> tuple[Node, list[Tensor]] | None:
     """The gather that the messages come from, and the weights that it is multiplied by."""
     node = through(messages).node
-    if rows.gathers_rows(node):
-        table, sources = node.inputs[:2]
-        return (node, []) if sources.rank == 1 and not table.assumed else None
+    if rows.gathers_by_vector(node):
+        return node, []
     for x, factor in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
         fits = is_editable(node) and x.rank == messages.rank and x.shape[1:] == messages.shape[1:]
         if fits and _weight_axes(factor, messages) and (found := _factors(x)):
@@ -93,19 +92,20 @@ def _fuse(graph: Graph, node: Node, gather: Node, factors: Sequence[Tensor]) -> 
     node.forward([Editor(graph, node).trace(trace, *gather.inputs[:2], *ends, *factors)])
 
 
-def _sums_rows(node: Node) -> bool:
+def sums_rows(node: Node) -> bool:
+    """Whether it adds up stored messages, and a plugin may take its place."""
+    if node.op not in (OP, "UnsortedSegmentSum") or not is_editable(node) or node.output.assumed:
+        return False
     if node.op == OP:
         return not node.attrs["gathered"] and not node.attrs["weighted"]
-    if node.op != "UnsortedSegmentSum" or node.output.dtype not in FLOATS:
-        return False
-    return node.inputs[1].rank == 1 and node.inputs[2].sizes is not None
+    _, targets, count = node.inputs
+    return node.output.dtype in FLOATS and targets.rank == 1 and count.sizes is not None
 
 
 def fuse_messages(graph: Graph) -> bool:
     changed = False
     for node in graph.nodes:
-        is_sum = node.op in (OP, "UnsortedSegmentSum") and is_editable(node) and _sums_rows(node)
-        if is_sum and not node.output.assumed and (found := _factors(node.inputs[0])):
+        if sums_rows(node) and (found := _factors(node.inputs[0])):
             _fuse(graph, node, *found)
             changed = True
     return changed

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tftrt_ops.compiler.analysis import defined, dims, rows
 from tftrt_ops.compiler.analysis.edits import Editor, is_editable, through
 from tftrt_ops.compiler.analysis.flat import Array
-from tftrt_ops.compiler.analysis.graph import FLOATS, Graph, Node, Tensor
+from tftrt_ops.compiler.analysis.graph import Graph, Node, Tensor
 from tftrt_ops.compiler.analysis.shapes import shape_of
 from tftrt_ops.compiler.emitting import passes
 from tftrt_ops.compiler.emitting.builder import Builder
@@ -23,7 +23,7 @@ from tftrt_ops.compiler.emitting.network import Value
 from tftrt_ops.compiler.emitting.registry import Result, lowers
 from tftrt_ops.compiler.lowering import padding
 from tftrt_ops.compiler.lowering.plugins import add_plugin
-from tftrt_ops.compiler.lowering.plugins_messages import true_sources
+from tftrt_ops.compiler.lowering.plugins_messages import sums_rows, true_sources
 from tftrt_ops.model.settings import Settings
 from tftrt_ops.native.op_library import raw_ops
 
@@ -59,16 +59,18 @@ def _activation(messages: Tensor) -> tuple[Tensor, float]:
 
 def _fuse(graph: Graph, node: Node) -> bool:
     (messages, targets, count), shape = node.inputs, node.output.shape
+    if dims.static(shape[1:]) is None:
+        return False
     total, slope = _activation(messages)
     far, own, biases = [], [], []
     for term in _terms(total):
         if term.rank < len(shape) and not term.assumed:
             biases.append(term)
             continue
-        if not rows.gathers_rows(term.node) or term.node.op == "ResourceGather":
+        if not rows.gathers_by_vector(term.node) or term.node.op == "ResourceGather":
             return False
         table, at = term.node.inputs[:2]
-        if table.assumed or at.rank != 1 or table.shape[1:] != shape[1:]:
+        if table.shape[1:] != shape[1:]:
             return False
         if through(at) is through(targets) and table.shape == shape:
             own.append(table)
@@ -89,17 +91,11 @@ def _fuse(graph: Graph, node: Node) -> bool:
     return True
 
 
-def _sums_rows(node: Node) -> bool:
-    if node.op != "UnsortedSegmentSum" or not is_editable(node) or node.output.assumed:
-        return False
-    is_known = node.inputs[2].sizes is not None and dims.static(node.output.shape[1:]) is not None
-    return is_known and node.output.dtype in FLOATS and node.inputs[1].rank == 1
-
-
 def fuse_pairs(graph: Graph, settings: Settings, exporting: bool) -> bool:
     if exporting or not settings.rewrite_stock_ops:
         return False
-    return sum(_fuse(graph, node) for node in graph.nodes if _sums_rows(node)) > 0
+    sums = (node for node in graph.nodes if node.op == "UnsortedSegmentSum" and sums_rows(node))
+    return sum(_fuse(graph, node) for node in sums) > 0
 
 
 passes.GRAPH_PASSES.append(fuse_pairs)
