@@ -25,6 +25,8 @@ trt::Binding BindingOf(const Executor::Tensor& tensor, const Extents& shape) {
 
 }  // namespace
 
+Status OfAnother() { return Invalid("its file is that of another engine"); }
+
 Status CheckTypes(const Recipe& recipe, const std::vector<Argument>& arguments) {
   auto suits = [](const Port& port, const Argument& argument) {
     return port.type == argument.type;
@@ -32,7 +34,7 @@ Status CheckTypes(const Recipe& recipe, const std::vector<Argument>& arguments) 
   const std::vector<Port>& ports = recipe.inputs;
   if (std::equal(ports.begin(), ports.end(), arguments.begin(), arguments.end(), suits))
     return Ok();
-  return Invalid("its file is that of another engine");
+  return OfAnother();
 }
 
 Engine::Engine(Device& device, Recipe recipe)

@@ -57,6 +57,9 @@ class TFTRT_API Engine {
   trt::Replays replays_;
 };
 
+// The error for a call that does not have the ports or the name in the recipe.
+TFTRT_API Status OfAnother();
+
 // Whether a call has the recipe's inputs, by number and by type.
 Status CheckTypes(const Recipe& recipe, const std::vector<Argument>& arguments);
 

@@ -13,4 +13,9 @@ std::string DeviceTypeOf(const tensorflow::Node* node);
 // other device does, and those that are unused.
 void AdoptArguments(tensorflow::Graph& graph, const tensorflow::Node* engine);
 
+// The same for the handles of variables on the CPU, which a direct-backend engine can take from any
+// device. On the engine's device a VarHandleOp would name another variable, so each becomes a
+// constant.
+absl::Status AdoptHandles(tensorflow::Graph& graph, const tensorflow::Node* engine);
+
 }  // namespace tftrt::tf

@@ -25,7 +25,7 @@ from support.engine_programs import (
     floats,
     mixed_inputs,
 )
-from tensorflow.python.eager import context
+from support.placement import partitions_of
 
 from tftrt_ops.compiler.engines import build, recipe
 from tftrt_ops.model.report import Range
@@ -127,15 +127,9 @@ def test_host_arguments_do_not_split_the_graph(tmp_path, in_a_loop):
 
         return tf.while_loop(lambda _: True, turn, [x], maximum_iterations=3)
 
-    context.enable_graph_collection()
-    try:
-        with in_engine(module):
-            (loop if in_a_loop else module.call)(x)
-        graphs = context.export_run_metadata().function_graphs[-1]
-    finally:
-        context.disable_graph_collection()
-    ops = {node.op for graph in graphs.partition_graphs for node in graph.node}
-    assert len(graphs.partition_graphs) == 1 and "TftrtEngine" in ops, ops
+    with in_engine(module):
+        [ops] = partitions_of(lambda: (loop if in_a_loop else module.call)(x))
+    assert "TftrtEngine" in ops
 
 
 @pytest.mark.parametrize("variables_on", [None, "CPU"])

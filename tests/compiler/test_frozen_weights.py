@@ -5,12 +5,14 @@ import gc
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import whole_models
+from support import placement, whole_models
 from support.models import KEY
 from support.whole_models import LOADERS, assert_engine_answers, convert, traced
 
 import tftrt_ops
 from tftrt_ops.compiler import loading, shortcuts
+from tftrt_ops.compiler.engines import engine_op
+from tftrt_ops.compiler.saved import assets
 
 v1 = tf.compat.v1
 RANDOM = np.random.default_rng(0)
@@ -85,6 +87,50 @@ def test_three_signatures_store_their_weights_once(tmp_path, save):
         assert_engine_answers(loader(again), expected=network)
 
 
+@pytest.mark.gpu
+def test_a_loop_fetches_no_handle_from_the_cpu(tmp_path):
+    save_captured(tmp_path / "a")
+    convert(tmp_path / "a", tmp_path / "b")
+    model = tftrt_ops.load(tmp_path / "b")
+
+    @tf.function(input_signature=[whole_models.SPEC], autograph=False)
+    def twice(x):
+        turn = lambda x: [model(x=x)["y"][:, :4]]  # noqa: E731
+        return tf.while_loop(lambda _: True, turn, [x], maximum_iterations=2)[0]
+
+    x = whole_models.rows(3)
+    with whole_models.engine_calls(2):
+        [ops] = placement.partitions_of(lambda: twice(x))
+    assert "TftrtEngine" in ops and "VarHandleOp" not in ops
+    for x in map(whole_models.rows, (3, 30)):  # The fallback runs the second.
+        np.testing.assert_allclose(twice(x), network(network(x)[:, :4])[:, :4], atol=1e-2)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_handle_that_only_an_engine_reads_becomes_a_constant_beside_it(is_shared):
+    handle = assets.handle_node("adopted", tf.float32.as_datatype_enum, tf.TensorShape([]))
+    with tf.Graph().as_default() as graph, tf.device(placement.CPU):
+        [held] = tf.import_graph_def(v1.GraphDef(node=[handle]), None, ["adopted:0"], "")
+        tf.constant("", name="file")
+        if is_shared:
+            tf.raw_ops.ReadVariableOp(resource=held, dtype=tf.float32)
+    placed, result = graph.as_graph_def(), (tf.float32, tf.TensorShape([]))
+    placed.node.append(engine_op.make_node("engine", [], "file", ["adopted"], [result], "fallback"))
+    placed.node[-1].device = placement.GPU
+    after = placement.rewrite(placed)["adopted"]
+    wanted = ("VarHandleOp", placement.CPU) if is_shared else ("HostConst", placement.GPU)
+    assert (after.op, after.device) == wanted
+
+    after.device = placement.CPU
+    with tf.Graph().as_default(), tf.device(placement.CPU), v1.Session() as session:
+        old, new = (
+            tf.import_graph_def(v1.GraphDef(node=[node]), None, ["adopted:0"])[0]
+            for node in (handle, after)
+        )
+        session.run(tf.raw_ops.AssignVariableOp(resource=old, value=7.0))
+        assert session.run(tf.raw_ops.ReadVariableOp(resource=new, dtype=tf.float32)) == 7
+
+
 def test_a_constant_serves_engines_and_other_ops_alike(tmp_path):
     def serve(x):
         return {"y": network(x), "own": tf.math.bessel_i0e(tf.constant(NARROW))}
@@ -101,7 +147,7 @@ def test_a_constant_serves_engines_and_other_ops_alike(tmp_path):
     own = model(x=whole_models.rows(2))["own"]
     np.testing.assert_allclose(own, tf.math.bessel_i0e(NARROW), atol=1e-6)
     function = model.signatures[KEY].function
-    assert shortcuts.shortcut_for(function) is not None
+    assert shortcuts.shortcut_for(function, {}) is not None
     [(_, handles)] = loading.engines_of(function)
     values = [tf.raw_ops.ReadVariableOp(resource=h, dtype=tf.float32) for h in handles]
     assert all("CPU" in handle.device for handle in handles)

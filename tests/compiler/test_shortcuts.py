@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import models
+from support.placement import partitions_of
 from tensorflow.python.eager import context
 
 import tftrt_ops
@@ -65,15 +66,10 @@ def test_even_a_call_with_a_new_shape_passes_only_its_inputs(converted):
     plain = tftrt_ops.load(converted).signatures["plain"]
     with models.in_engines():
         inputs = {"x": tf.constant(rows(2)), "ids": tf.constant([1, 2])}
-        context.enable_graph_collection()
-        try:
-            plain(**inputs)
-            graphs = context.export_run_metadata().function_graphs[-1].partition_graphs
-        finally:
-            context.disable_graph_collection()
         for seed in range(3, 14):
             assert_answers(plain, seed)
-    ops = [node.op for graph in graphs for node in graph.node]
+    with tf.device("CPU"):
+        [ops] = partitions_of(lambda: plain(**inputs))
     assert (ops.count("_Arg"), ops.count("TftrtBoundEngine")) == (2, 1), ops
 
 

@@ -1,23 +1,17 @@
 """Which engines are marked for fast calls, and what the mark does to a placed graph."""
 
-import ctypes
-import shutil
-import subprocess
-from pathlib import Path
-
 import pytest
 import tensorflow as tf
 from support import models
+from support.placement import CPU, GPU, rewrite
 
 import tftrt_ops
 from tftrt_ops import benchmark
-from tftrt_ops.model import graphs, stored
+from tftrt_ops.model import stored
 from tftrt_ops.tftrt import fast_calls
 from tftrt_ops.tftrt.nodes import engine_nodes
 
 pytestmark = pytest.mark.backends("tftrt")
-
-GPU, CPU = (f"/job:localhost/replica:0/task:0/device:{kind}:0" for kind in ("GPU", "CPU"))
 
 
 def marks(graph):
@@ -57,28 +51,6 @@ def test_an_engine_with_an_existing_plugin_is_not_marked(tmp_path):
         tftrt_ops.unregister_plugin("Relu6")
 
 
-@pytest.fixture(scope="module")
-def rewrite(tmp_path_factory):
-    if not (shutil.which("g++") and tftrt_ops.build_info()["cuda"]):
-        pytest.skip("needs g++ and a build with CUDA")
-    path = tmp_path_factory.mktemp("probe") / "libprobe.so"
-    source = Path(__file__).with_name("placed_graph_probe.cc")
-    flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
-    subprocess.run(
-        ["g++", "-w", "-DNDEBUG", "-shared", "-fPIC", source, "-o", path, *flags], check=True
-    )
-    function = ctypes.CDLL(str(path)).rewrite
-    function.restype = ctypes.c_long
-
-    def run(graph):
-        data, result = graph.SerializeToString(), ctypes.c_void_p()
-        size = function(data, ctypes.c_size_t(len(data)), ctypes.byref(result))
-        assert size > 0, ctypes.string_at(result, -size)
-        return {n.name: n for n in graphs.GraphDef.FromString(ctypes.string_at(result, size)).node}
-
-    return run
-
-
 def placed_graph(device=GPU, **attrs):
     """Constants and Identity keep int32 on the host, and our ops on the device."""
     from tensorflow.compiler.tf2tensorrt.ops import gen_trt_ops
@@ -111,7 +83,7 @@ def placed_graph(device=GPU, **attrs):
     return graph.as_graph_def()
 
 
-def test_only_ints_on_the_host_are_routed(rewrite):
+def test_only_ints_on_the_host_are_routed():
     nodes = rewrite(placed_graph())
     (into,), (out,) = (
         [node for node in nodes.values() if node.op == op]
@@ -141,12 +113,12 @@ def test_only_ints_on_the_host_are_routed(rewrite):
 
 
 @pytest.mark.parametrize("attr", ["_use_implicit_batch", "_profile_generation_mode"])
-def test_every_mode_gets_the_kernel_that_counts_calls(rewrite, attr):
+def test_every_mode_gets_the_kernel_that_counts_calls(attr):
     assert "_kernel" in rewrite(placed_graph(**{attr: True}))["engine"].attr
 
 
 @pytest.mark.parametrize("options", [{"device": CPU}, {fast_calls.ATTRIBUTE: False}])
-def test_other_engines_get_no_transfers(rewrite, options):
+def test_other_engines_get_no_transfers(options):
     graph = placed_graph(**options)
     nodes = rewrite(graph)
     assert {n.name: list(n.input) for n in graph.node} == {
@@ -155,7 +127,7 @@ def test_other_engines_get_no_transfers(rewrite, options):
     assert ("_kernel" in nodes["engine"].attr) == ("device" not in options)
 
 
-def test_an_int_argument_moves_to_the_engine_that_alone_reads_it(rewrite):
+def test_an_int_argument_moves_to_the_engine_that_alone_reads_it():
     for shared, device in ((False, GPU), (True, CPU)):
         graph = placed_graph()
         argument = next(node for node in graph.node if node.name == "from_cpu")
@@ -168,7 +140,7 @@ def test_an_int_argument_moves_to_the_engine_that_alone_reads_it(rewrite):
 
 
 @pytest.mark.parametrize(("changed", "device"), [(False, GPU), (True, CPU)])
-def test_an_argument_takes_its_way_round_a_loop_along(rewrite, changed, device):
+def test_an_argument_takes_its_way_round_a_loop_along(changed, device):
     """Unless the CPU changes it on the way."""
     graph, ints = placed_graph(), {"T": {"type": tf.int32.as_datatype_enum}}
     flag = graph.node.add(name="on", op="Placeholder", device=GPU)

@@ -3,7 +3,7 @@
 import functools
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,7 +15,7 @@ from tftrt_ops.compiler.engines import build, engine_files, engine_op
 from tftrt_ops.compiler.saved import placement, variables
 from tftrt_ops.errors import FallbackWarning, LoadError
 from tftrt_ops.model import graphs
-from tftrt_ops.model.backend import Opened
+from tftrt_ops.model.backend import Opened, Shortcut
 from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.native import host
 
@@ -73,6 +73,11 @@ def _unusable(name: str, reason: str) -> str:
     return f"The saved engine {name} cannot be used: {reason}."
 
 
+def _shortcuts(loaded: Any, keepers: Mapping[str, tf.Tensor]) -> dict[str, Shortcut]:
+    found = {key: shortcuts.shortcut_for(each, keepers) for key, each in loaded.signatures.items()}
+    return {key: shortcut for key, shortcut in found.items() if shortcut}
+
+
 def open_model(
     model: StoredModel,
     rebuild: bool,
@@ -82,11 +87,10 @@ def open_model(
 ) -> Opened:
     loaded = model.load(options=placement.load_options(model.meta_graph))
     names = {name: name for name in engine_nodes(model)}
-    found = {key: shortcuts.shortcut_for(each) for key, each in loaded.signatures.items()}
-    cheaper = {key: shortcut for key, shortcut in found.items() if shortcut}
     if host.gpu_name() is None:
-        return Opened(loaded, names, shortcuts=cheaper)
+        return Opened(loaded, names, shortcuts=_shortcuts(loaded, {}))
     ready: dict[str, build.Prepared] = {}
+    keepers: dict[str, tf.Tensor] = {}
     with build.builder_held():
         for signature in loaded.signatures.values():
             for node, handles in engines_of(signature):
@@ -97,6 +101,8 @@ def open_model(
                     ready[name] = build.prepare(
                         path, handles, rebuild, fast_calls, fallback, general_only, records
                     )
+                    if ready[name].name == name:  # A call refuses the file of another engine.
+                        keepers[fallback] = ready[name].keeper
     exact = {
         name or f"{general}_exact": each  # A damaged file has no name.
         for general, prepared in ready.items()
@@ -116,4 +122,4 @@ def open_model(
             _warn(name, prepared, "the general engine" if name in exact else "TensorFlow")
     names.update({name: name for name in exact})
     again = functools.partial(open_model, model, rebuild, fast_calls, strict, general_only=True)
-    return Opened(loaded, names, unfit, cheaper, again if exact else None)
+    return Opened(loaded, names, unfit, _shortcuts(loaded, keepers), again if exact else None)

@@ -10,7 +10,7 @@ from tensorflow.python.eager import context
 
 from tftrt_ops.compiler.analysis import functions, inlining
 from tftrt_ops.compiler.analysis.functions import Body, FunctionDef, node_of
-from tftrt_ops.compiler.engines import engine_op
+from tftrt_ops.compiler.engines import eager_op, engine_op
 from tftrt_ops.compiler.saved import variables
 from tftrt_ops.model.backend import Shortcut
 from tftrt_ops.native import op_library
@@ -48,8 +48,10 @@ def _release(name: str, keepers: list[tf.Tensor]) -> None:
     keepers.clear()
 
 
-def shortcut_for(signature: Any) -> Shortcut | None:
-    """None if the signature has no engine to bind, or gives more than a dictionary of tensors."""
+def shortcut_for(signature: Any, prepared: Mapping[str, tf.Tensor]) -> Shortcut | None:
+    """None if the signature has no engine to bind, or gives more than a dictionary of tensors.
+
+    `prepared` has the keeper of each engine that is on a GPU, by the name of its fallback."""
     outputs, captured = signature.structured_outputs, signature.captured_inputs
     if not isinstance(outputs, dict) or not all(
         isinstance(y, tf.Tensor | tf.TensorSpec) for y in outputs.values()
@@ -75,9 +77,13 @@ def shortcut_for(signature: Any) -> Shortcut | None:
     context.context().add_function_def(function)
 
     extra, keys = [captured[i - count] for i in kept[count:]], sorted(outputs)
+    eager = eager_op.call_of(body, prepared)
 
     def call(inputs: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-        results = context.context().call_function(name.encode(), [*inputs, *extra], len(keys))
+        arguments = [*inputs, *extra]
+        results = eager(arguments) if eager else None
+        if results is None:
+            results = context.context().call_function(name.encode(), arguments, len(keys))
         return dict(zip(keys, results, strict=True))
 
     weakref.finalize(call, _release, name, keepers).atexit = False

@@ -7,19 +7,6 @@ namespace {
 
 using namespace ::tensorflow;
 
-// Finds each of `types` among the op's ports [first, end), where int32 comes last.
-absl::Status Locate(const std::vector<DataType>& types, DataTypeSlice ports, int first, int end,
-                    std::vector<int>& indices) {
-  const auto mismatch = absl::InvalidArgumentError("TftrtEngine's lists of types disagree");
-  if (static_cast<int>(types.size()) != end - first) return mismatch;
-  int next = first, next_on_host = end - std::count(types.begin(), types.end(), DT_INT32);
-  for (DataType type : types) {
-    indices.push_back(type == DT_INT32 ? next_on_host++ : next++);
-    if (ports[indices.back()] != type) return mismatch;
-  }
-  return absl::OkStatus();
-}
-
 class OnCpu final : public EngineKernel {
  public:
   using EngineKernel::EngineKernel;
@@ -36,10 +23,8 @@ REGISTER_KERNEL_BUILDER(Name("TftrtBoundEngine").Device(DEVICE_CPU), OnCpu);
 }  // namespace
 
 EngineKernel::EngineKernel(OpKernelConstruction* context) : AsyncOpKernel(context) {
-  std::vector<DataType> arguments, results, variables;
+  std::vector<DataType> variables;
   NameAttrList function;
-  OP_REQUIRES_OK(context, context->GetAttr("argument_types", &arguments));
-  OP_REQUIRES_OK(context, context->GetAttr("result_types", &results));
   std::string binding;
   if ((is_bound_ = TryGetNodeAttr(def(), "binding", &binding))) {
     OP_REQUIRES(context, bound_ = FindBound(binding),
@@ -50,9 +35,7 @@ EngineKernel::EngineKernel(OpKernelConstruction* context) : AsyncOpKernel(contex
   OP_REQUIRES_OK(context, context->GetAttr("fallback", &function));
   OP_REQUIRES_OK(context, context->GetAttr("engine_name", &engine_name_));
   first_variable_ = num_inputs() - variables.size();
-  OP_REQUIRES_OK(context,
-                 Locate(arguments, input_types(), is_bound_ ? 0 : 1, first_variable_, inputs_));
-  OP_REQUIRES_OK(context, Locate(results, output_types(), 0, num_outputs(), outputs_));
+  OP_REQUIRES_OK(context, Ports::Of(*context, ports_));
   calls_ = EngineCalls::Of(engine_name_);
   fallback_name_ = function.name();
   fallback_ = std::make_unique<FunctionRunner>(std::move(function));
@@ -60,17 +43,17 @@ EngineKernel::EngineKernel(OpKernelConstruction* context) : AsyncOpKernel(contex
 
 void EngineKernel::RunFallback(OpKernelContext* context, DoneCallback done) {
   FunctionRunner::Tensors arguments;
-  for (int index : inputs_) arguments.push_back(context->input(index));
+  for (int index : ports_.inputs) arguments.push_back(context->input(index));
   const Sources sources = SourcesOf(*context);
   for (size_t i = 1; i < sources.size(); ++i) arguments.push_back(*sources[i]);
   fallback_->Run(context, arguments, [this, context, done](const auto& status, auto& results) {
     OP_REQUIRES_OK_ASYNC(context, status, done);
+    const std::vector<int>& outputs = ports_.outputs;
     auto suits = [&](const Tensor& result, int i) { return result.dtype() == output_type(i); };
     OP_REQUIRES_ASYNC(
-        context,
-        std::equal(results.begin(), results.end(), outputs_.begin(), outputs_.end(), suits),
+        context, std::equal(results.begin(), results.end(), outputs.begin(), outputs.end(), suits),
         absl::InvalidArgumentError(Concat(engine_name_, ": its fallback has other outputs")), done);
-    for (size_t i = 0; i < results.size(); ++i) context->set_output(outputs_[i], results[i]);
+    for (size_t i = 0; i < results.size(); ++i) context->set_output(outputs[i], results[i]);
     done();
   });
 }

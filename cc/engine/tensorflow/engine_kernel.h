@@ -1,6 +1,7 @@
 // What the kernels of TftrtEngine and TftrtBoundEngine share: their ports, and the fallback.
 #pragma once
 
+#include "cc/engine/tensorflow/ports.h"
 #include "cc/engine/tensorflow/sources.h"
 #include "cc/tensorflow/engine_calls.h"
 #include "cc/tensorflow/function_runner.h"
@@ -21,8 +22,8 @@ class EngineKernel : public tensorflow::AsyncOpKernel {
 
   std::string engine_name_, fallback_name_;
   EngineCalls* calls_ = nullptr;
-  std::vector<int> inputs_, outputs_;  // The op's index for each of the engine's.
-  bool is_bound_ = false;              // Every call has the same sources.
+  Ports ports_;
+  bool is_bound_ = false;  // Every call has the same sources.
 
  private:
   int first_variable_ = 0;

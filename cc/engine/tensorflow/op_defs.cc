@@ -29,7 +29,7 @@ absl::Status EngineShapes(shape_inference::InferenceContext* c) {
 
 // TensorFlow keeps int32 on the host, so those tensors are in lists of their own. `argument_types`
 // and `result_types` give the order that the engine and the fallback have them in.
-#define TFTRT_REGISTER_ENGINE_OP(name)                     \
+#define TFTRT_REGISTER_CALL_OP(name)                       \
   REGISTER_OP(name)                                        \
       .Output("outputs: Tout")                             \
       .Output("host_outputs: Nout * int32")                \
@@ -39,11 +39,14 @@ absl::Status EngineShapes(shape_inference::InferenceContext* c) {
       .Attr("Nout: int >= 0")                              \
       .Attr("argument_types: list(type) >= 0")             \
       .Attr("result_types: list(type)")                    \
-      .Attr("result_shapes: list(shape)")                  \
-      .Attr("engine_name: string")                         \
-      .Attr("fallback: func")                              \
-      .Attr("fast_calls: bool = true")                     \
-      .Attr("allow_build: bool = true")                    \
+      .Attr("fast_calls: bool = true")
+
+#define TFTRT_REGISTER_ENGINE_OP(name)    \
+  TFTRT_REGISTER_CALL_OP(name)            \
+      .Attr("result_shapes: list(shape)") \
+      .Attr("engine_name: string")        \
+      .Attr("fallback: func")             \
+      .Attr("allow_build: bool = true")   \
       .SetShapeFn(EngineShapes)
 
 // The fallback takes the variables after the arguments. They are constants here, so the op has no
@@ -84,6 +87,17 @@ REGISTER_OP("TftrtPrepareEngine")
     .Attr("general_only: bool = false")
     .Attr("will_record: bool = false")
     .SetIsStateful()
+    .SetShapeFn(shape_inference::UnknownShape);
+
+// Runs such an engine, with no fallback. If `ran` is 0, the other outputs are empty. TensorFlow
+// runs an eager op on the caller's thread, and hands a function to another, which costs more than a
+// small engine. `engine` is between the lists, since TensorFlow gives an input that follows an
+// empty list the memory type of that list.
+TFTRT_REGISTER_CALL_OP("TftrtCallEngine")
+    .Input("inputs: Tin")
+    .Input("engine: resource")
+    .Input("host_inputs: Nin * int32")
+    .Output("ran: int32")
     .SetShapeFn(shape_inference::UnknownShape);
 
 // Builds a plan from the bytes of a file. Each variable, and each input of each calibration batch,

@@ -4,6 +4,7 @@
 #include "cc/engine/builder.h"
 #include "cc/engine/tensorflow/gpu.h"
 #include "cc/engine/tensorflow/hosting.h"
+#include "cc/engine/tensorflow/keeper.h"
 #include "cc/tensorflow/bridge.h"
 
 namespace tftrt::tf {

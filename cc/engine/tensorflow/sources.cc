@@ -3,8 +3,7 @@
 #include <deque>
 #include <mutex>
 
-#include "tensorflow/core/framework/resource_base.h"
-#include "tensorflow/core/framework/resource_handle.h"
+#include "cc/engine/tensorflow/keeper.h"
 
 namespace tftrt::tf {
 namespace {
@@ -56,20 +55,6 @@ std::shared_ptr<const Sources> FindBound(const std::string& name) {
   std::lock_guard lock(TheTable().mutex);
   const auto found = TheTable().bound.find(name);
   return found == TheTable().bound.end() ? nullptr : found->second.lock();
-}
-
-absl::Status OutputKeeper(OpKernelContext* context, int index, std::shared_ptr<const void> held) {
-  struct Keeper final : ResourceBase {
-    std::string DebugString() const override { return "part of a TensorRT engine"; }
-    std::shared_ptr<const void> held;
-  };
-  Tensor* handle;
-  TF_RETURN_IF_ERROR(context->allocate_output(index, TensorShape(), &handle));
-  auto* keeper = new Keeper;
-  keeper->held = std::move(held);
-  handle->scalar<ResourceHandle>()() =
-      ResourceHandle::MakeRefCountingHandle(keeper, context->device()->name());
-  return absl::OkStatus();
 }
 
 }  // namespace tftrt::tf

@@ -13,8 +13,4 @@ Sources SourcesIn(const tensorflow::OpKernelContext& context, int first_variable
 // What TftrtBindSources was given under this name. Null once its handle and every user are gone.
 std::shared_ptr<const Sources> FindBound(const std::string& name);
 
-// Makes output `index` a handle that keeps `held` alive.
-absl::Status OutputKeeper(tensorflow::OpKernelContext* context, int index,
-                          std::shared_ptr<const void> held);
-
 }  // namespace tftrt::tf

@@ -207,6 +207,25 @@ def delete_where(field: Any, unwanted: Sequence[bool]) -> None:
             del field[index]
 
 
+def only_call(body: Body, ops: Collection[str]) -> tuple[NodeDef, list[str], list[int]] | None:
+    """If the body only passes its arguments to one of `ops` and returns its outputs: that node,
+    the argument for each of its inputs, and its output for each result."""
+    work = [node for node in body.nodes if node.op not in ("Identity", "NoOp")]
+    if len(work) != 1 or work[0].op not in ops:
+        return None
+    copies = {node.name: node.input[0] for node in body.nodes if node.op == "Identity"}
+
+    def origin(tensor: str) -> str:
+        while node_of(tensor) in copies:
+            tensor = copies[node_of(tensor)]
+        return tensor
+
+    [call], results = work, [origin(result) for result in body.results]
+    if any(node_of(result) != call.name for result in results):
+        return None
+    return call, [origin(t) for t in data_inputs(call)], [port_of(t) for t in results]
+
+
 def body_of(function: FunctionDef, library: Library) -> Body:
     flat = {
         f"{node.name}:{name}": f"{node.name}:{port}"

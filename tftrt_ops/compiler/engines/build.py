@@ -32,6 +32,7 @@ class BuildError(Exception):
 class Prepared:
     """The engine stays on the GPU for as long as this does."""
 
+    name: str  # The one in its file. Empty if that is damaged.
     state: Literal["loaded", "built", "deferred", "failed"]  # If deferred, a call builds it.
     reason: str  # Why its saved plan is not in use. Empty if it is, or if none was saved.
     error: str  # Why it is not ready.
@@ -129,7 +130,8 @@ def build(
 
 def _prepared(answer: Mapping[str, Any], keeper: tf.Tensor) -> Prepared:
     specialized = {each["name"]: _prepared(each, keeper) for each in answer["specialized"]}
-    return Prepared(answer["state"], answer["reason"], answer["error"], keeper, specialized)
+    name, state, reason, error = (answer[key] for key in ("name", "state", "reason", "error"))
+    return Prepared(name, state, reason, error, keeper, specialized)
 
 
 def prepare(

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from tftrt_ops.compiler.analysis import functions
-from tftrt_ops.compiler.analysis.functions import Body, FunctionDef, Library, node_of, port_of
-from tftrt_ops.model.graphs import NodeDef
+from tftrt_ops.compiler.analysis.functions import FunctionDef, Library
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,28 +17,9 @@ class Entry:
     results: list[int]  # Which of the graph's results each is.
 
 
-def _only_call(body: Body) -> tuple[NodeDef, list[str], list[int]] | None:
-    """If the body only passes its arguments to a call and returns that call's outputs: the call,
-    the argument for each of its inputs, and its output for each result."""
-    work = [node for node in body.nodes if node.op not in ("Identity", "NoOp")]
-    if len(work) != 1 or work[0].op not in functions.CALLS:
-        return None
-    copies = {node.name: node.input[0] for node in body.nodes if node.op == "Identity"}
-
-    def origin(tensor: str) -> str:
-        while node_of(tensor) in copies:
-            tensor = copies[node_of(tensor)]
-        return tensor
-
-    [call], results = work, [origin(result) for result in body.results]
-    if any(node_of(result) != call.name for result in results):
-        return None
-    return call, [origin(t) for t in functions.data_inputs(call)], [port_of(t) for t in results]
-
-
 def _inner(entry: Entry, library: Library) -> Entry | None:
     body = functions.body_of(library[entry.function], library)
-    if (found := _only_call(body)) is None:
+    if (found := functions.only_call(body, functions.CALLS)) is None:
         return None
     call, arguments, ports = found
     if set(ports) != set(range(len(call.attr["Tout"].list.type))):
