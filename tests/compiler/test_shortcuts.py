@@ -65,10 +65,10 @@ def assert_answers(function, seed):
 def test_even_a_call_with_a_new_shape_passes_only_its_inputs(converted):
     plain = tftrt_ops.load(converted).signatures["plain"]
     with models.in_engines():
-        inputs = {"x": tf.constant(rows(2)), "ids": tf.constant([1, 2])}
         for seed in range(3, 14):
             assert_answers(plain, seed)
     with tf.device("CPU"):
+        inputs = {"x": tf.constant(rows(2)), "ids": tf.constant([1, 2])}
         [ops] = partitions_of(lambda: plain(**inputs))
     assert (ops.count("_Arg"), ops.count("TftrtBoundEngine")) == (2, 1), ops
 
