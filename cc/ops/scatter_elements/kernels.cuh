@@ -136,19 +136,23 @@ __device__ bool TargetsRepeat(const ScatterMap<uint32_t>& map, IndexArray indice
   return __syncthreads_count(repeats) >= kCacheBlock / 16;
 }
 
+template <class Acc>
+struct Cache {
+  uint32_t owners[kCacheSlots];
+  Acc partial[kCacheSlots];
+};
+
 // Sums and products of many updates. Each block keeps partial results for the first targets that
 // it meets in shared memory, so hot targets cost one global atomic a block. A thread that keeps
-// missing stops looking.
-template <Reduction kReduction, class Acc, class Values, int N>
-__global__ __launch_bounds__(kCacheBlock) void CachingKernel(ScatterMap<uint32_t> map,
-                                                             IndexArray indices, Values source,
-                                                             Acc* acc, uint32_t packs,
-                                                             bool is_small) {
+// missing stops looking. It takes one pack a turn, where `wanted(turn)`.
+template <Reduction kReduction, int N, class Acc, class Values, class Wanted>
+__device__ __forceinline__ void AccumulateThroughCache(const ScatterMap<uint32_t>& map,
+                                                       IndexArray indices, Values source, Acc* acc,
+                                                       uint32_t packs, Cache<Acc>& cache,
+                                                       bool may_hit, Wanted wanted) {
   constexpr uint32_t kFree = Targets<uint32_t, N>::kSkip;
   constexpr int kPatience = 12;
-  __shared__ uint32_t owners[kCacheSlots];
-  __shared__ Acc partial[kCacheSlots];
-  const bool may_hit = is_small || TargetsRepeat<N>(map, indices, packs, owners);
+  auto& [owners, partial] = cache;
   for (uint32_t slot = threadIdx.x; slot < kCacheSlots; slot += kCacheBlock) {
     owners[slot] = kFree;
     partial[slot] = kReduction == Reduction::kMul ? Acc(1) : -Acc(0);
@@ -156,7 +160,9 @@ __global__ __launch_bounds__(kCacheBlock) void CachingKernel(ScatterMap<uint32_t
   __syncthreads();
 
   int misses = may_hit ? 0 : kPatience;
+  uint32_t turn = 0;
   for (uint32_t item = GlobalThread<uint32_t>(); item < packs; item += gridDim.x * kCacheBlock) {
+    if (!wanted(turn++)) continue;
     const auto values = source.template Load<N>(item * N);
     const Targets<uint32_t, N> targets(map, indices, item * N);
     const bool caching = misses < kPatience;
@@ -185,6 +191,17 @@ __global__ __launch_bounds__(kCacheBlock) void CachingKernel(ScatterMap<uint32_t
   for (uint32_t slot = threadIdx.x; slot < kCacheSlots; slot += kCacheBlock) {
     if (owners[slot] != kFree) AtomicReduce<kReduction>(acc + owners[slot], partial[slot]);
   }
+}
+
+template <Reduction kReduction, class Acc, class Values, int N>
+__global__ __launch_bounds__(kCacheBlock) void CachingKernel(ScatterMap<uint32_t> map,
+                                                             IndexArray indices, Values source,
+                                                             Acc* acc, uint32_t packs,
+                                                             bool is_small) {
+  __shared__ Cache<Acc> cache;
+  const bool may_hit = is_small || TargetsRepeat<N>(map, indices, packs, cache.owners);
+  AccumulateThroughCache<kReduction, N>(map, indices, source, acc, packs, cache, may_hit,
+                                        [](uint32_t) { return true; });
 }
 
 // A stretch of the output, and the stretch of the updates that can reach it.

@@ -2,6 +2,7 @@
 
 #include "cc/ops/common/sort.h"
 #include "cc/ops/scatter_elements/kernels.cuh"
+#include "cc/ops/scatter_elements/lists.cuh"
 
 namespace tftrt {
 namespace {
@@ -177,6 +178,10 @@ Status Run(Gpu& gpu, const Scatter& s) {
       (kReduction == Reduction::kNone ? 0 : sizeof(Acc)) + 4 * B::kTallies;
   if (const auto slab = ChooseSlab(s, kSlabBytes)) {
     return RunSlabs<T, kReduction>(gpu, s, *slab, kSlabBytes);
+  }
+
+  if constexpr (kReduction == Reduction::kAdd && std::is_same_v<T, float>) {
+    if (!IsLarge(s) && !NeedsFixedOrder(s) && TrySumByLists(gpu, s)) return Ok();
   }
 
   if constexpr (kReduction != Reduction::kNone) {
