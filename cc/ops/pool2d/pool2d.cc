@@ -37,6 +37,7 @@ bool PoolByPixels(const Row<T> row, const Window* windows, int64_t count) {
   constexpr bool kMax = std::is_same_v<Pooling, MaxPooling<T>>;
   const int64_t channels = row.channels, last = std::max<int64_t>(channels - N, 0);
   const int64_t rows = row.down.end - row.down.begin;
+  const bool is_deep = N == 32 && channels >= 128;  // The CPU cannot foresee such long strides.
   Vector total{};
   for (int64_t o = 0; o < count; ++o) {
     const Window across = windows[o];
@@ -48,6 +49,9 @@ bool PoolByPixels(const Row<T> row, const Window* windows, int64_t count) {
       for (int v = 0; v < kVectors; ++v) sums[v] = Vector{}, most[v] = Vector{} + Pooling::Start();
       for (int64_t h = 0; h < rows; ++h) {
         for (int64_t at = h * row.pitch, end = at + span; at < end; at += channels) {
+          for (int i = 0; is_deep && i < N; i += 64 / sizeof(T)) {
+            __builtin_prefetch(corner + at + i + 2 * channels);
+          }
 #pragma GCC unroll 8
           for (int v = 0; v < kVectors; ++v) {
             const T* from = corner + at + v * kLanes;
