@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 from onnx import GraphProto, helper, numpy_helper
 
+from tftrt_ops.compiler.emitting.network import PLUGIN_OP
+
 
 def for_tensorrt_8(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy, which may no longer be valid ONNX."""
@@ -13,6 +15,7 @@ def for_tensorrt_8(model: onnx.ModelProto) -> onnx.ModelProto:
     copy.CopyFrom(model)
     _use_native_norms(copy.graph)
     _hide_lone_specials(copy.graph)
+    _fold_constants_of_plugins(copy.graph)
     _drop_copies_of_results(copy.graph)
     return copy
 
@@ -38,6 +41,22 @@ def _hide_lone_specials(graph: GraphProto) -> None:
             gathers.append(helper.make_node("Gather", [tensor.name, f"{name}_index"], [name]))
     for node in gathers:
         graph.node.insert(0, node)
+
+
+def _fold_constants_of_plugins(graph: GraphProto) -> None:
+    """A plugin gets a constant through an Identity, which the builder tunes for up to a second and
+    each call runs as a copy. A Reshape is folded away. Named weights are inputs of a fixed size."""
+    shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
+    shapes.update(
+        {x.name: [d.dim_value for d in x.type.tensor_type.shape.dim] for x in graph.input}
+    )
+    read = {name for node in graph.node if node.op_type == PLUGIN_OP for name in node.input}
+    for node in graph.node:
+        shape = shapes.get(node.input[0]) if node.op_type == "Identity" else None
+        if shape and all(shape) and node.output[0] in read:
+            node.op_type = "Reshape"
+            node.input.append(f"{node.output[0]}_shape")
+            graph.initializer.append(numpy_helper.from_array(np.array(shape), node.input[1]))
 
 
 def _drop_copies_of_results(graph: GraphProto) -> None:
