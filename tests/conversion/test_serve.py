@@ -26,6 +26,7 @@ import tensorflow as tf
 import tftrt_ops
 from tftrt_ops import serving
 from tftrt_ops.runtime import evidence
+from tftrt_ops.runtime.model import LoadedSignature
 from tftrt_ops.serving import endpoint
 
 HOST = "127.0.0.1"
@@ -568,6 +569,26 @@ def test_answers_keep_their_order_when_calls_overlap(overlap):
         link.write(file, ["second"])
         answers = [link.read(file)[0] for _ in range(2)]
     assert answers == [["beside" if overlap else "alone"], ["second"]]
+
+
+@pytest.mark.parametrize("only_enqueued", [True, False])
+def test_calls_that_only_enqueue_start_one_at_a_time(tmp_path, only_enqueued):
+    save(tmp_path, twice=(lambda x: x + x, ROWS))
+    inside, met = threading.Barrier(2), []
+
+    class Waiting(LoadedSignature):
+        def __call__(self, **inputs):
+            with contextlib.suppress(threading.BrokenBarrierError):
+                met.append(inside.wait(0.2 if only_enqueued else 30))
+            return super().__call__(**inputs)
+
+    loaded = tf.saved_model.load(str(tmp_path))
+    signature = Waiting(loaded.signatures["twice"], loaded, {}, False)
+    served = endpoint.Endpoint("m", signature, only_enqueued)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        answers = [*pool.map(served, [[{"x": np.full((1, 4), n, np.float32)}] for n in (1, 2)])]
+    assert [array.sum() for [answer] in answers for array in answer.values()] == [8, 16]
+    assert len(met) == (0 if only_enqueued else 2)
 
 
 def test_a_port_in_use_is_refused_before_the_model_loads(tmp_path):

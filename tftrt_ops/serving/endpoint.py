@@ -1,7 +1,9 @@
 """One signature as a served model: its ports, its warm-up and its answers."""
 
+import contextlib
 import itertools
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,11 +24,14 @@ from tftrt_ops.serving.tensors import Arrays, Port
 class Endpoint:
     """`max_batch` is 0 if requests are not joined, and `batching` then says why.
 
-    `overlap` says whether two calls may run at once.
+    `overlap` says whether two calls may run at once. Those that are `only_enqueued`, as an engine's
+    are, still start one at a time. TensorFlow fetches an output after all that the GPU was given
+    so far, so two calls that started together would end together, and leave the GPU idle.
     """
 
-    def __init__(self, name: str, signature: LoadedSignature) -> None:
+    def __init__(self, name: str, signature: LoadedSignature, only_enqueued: bool = False) -> None:
         self.name, self._signature = name, signature
+        self._starting = threading.Lock() if only_enqueued else contextlib.nullcontext()
         self.inputs = samples.specs_of(signature)
         self.outputs: Mapping[str, Any] = signature.structured_outputs
         self.max_batch, self.batching, self.warm, self.overlap = 0, "", False, False
@@ -63,9 +68,11 @@ class Endpoint:
             parts = [request[name] for request in requests]
             array = np.concatenate(parts) if len(parts) > 1 else parts[0]
             inputs[name] = tf.constant(array.reshape(array.shape[: spec.shape.rank]), spec.dtype)
+        with self._starting:
+            results = self._signature(**inputs)
         outputs = {
             name: np.atleast_1d(np.asarray(t.numpy(), _numpy_type(t.dtype)))
-            for name, t in self._signature(**inputs).items()
+            for name, t in results.items()
         }
         if self.max_batch:
             outputs = {name: a[:, None] if a.ndim == 1 else a for name, a in outputs.items()}
@@ -106,6 +113,11 @@ def _covered(model: Model, key: str) -> Mapping[str, Range] | None:
     return recorded.shapes if recorded else {}
 
 
+def _runs_in_engines(model: Model, key: str) -> bool:
+    recorded = model.report.signatures.get(key) if model.report else None
+    return bool(recorded and recorded.engines and not recorded.outside and host.gpu_name())
+
+
 def _warm_up(
     endpoint: Endpoint,
     model: Model,
@@ -139,7 +151,7 @@ def prepare(model: Model, settings: Settings, inputs: Any) -> tuple[list[Endpoin
         is_default = key == "serving_default" or len(model.signatures) == 1
         suffix = "" if is_default else "." + re.sub(r"[^\w.-]", "_", key, flags=re.ASCII)
         try:
-            endpoint = Endpoint(settings.name + suffix, signature)
+            endpoint = Endpoint(settings.name + suffix, signature, _runs_in_engines(model, key))
         except ValueError as error:
             notes.append(f"The signature {key} is not served: {error}.")
             continue
