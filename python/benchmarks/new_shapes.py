@@ -8,6 +8,7 @@ import argparse
 import itertools
 import random
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from tftrt_ops import benchmark
 from tftrt_ops.model import compare, files, samples
 from tftrt_ops.runtime import evidence
 
-WARM_UP, CALLS = 20, 200
+WARM_UP, CALLS, ROUNDS = 20, 200, 7
 
 
 def text(batch: int, length: int) -> dict[str, Any]:
@@ -40,28 +41,36 @@ def drawn(kind: str, original: Any) -> list[dict[str, Any]]:
     return [third_party_models.random_graph(nodes, index) for nodes in sizes]
 
 
-def measure(kind: str, source: Path, work: Path) -> dict[str, int]:
-    """The median microseconds of a call from Python."""
+def timed(function: Any, given: Sequence[Any]) -> tuple[float, list[tf.Tensor]]:
+    """The median microseconds of a call from Python, and all the outputs."""
+    seconds, outputs = [], []
+    for sample in given:
+        start = time.perf_counter()
+        outputs += function(**sample).values()
+        tf.raw_ops.SyncDevice()
+        seconds.append(time.perf_counter() - start)
+    return float(np.median(seconds[WARM_UP:])) * 1e6, outputs
+
+
+def measure(kind: str, source: Path, work: Path) -> dict[str, list[int]]:
+    """The times of each round. A round loads our model afresh, so that it has seen no shape."""
     original = tftrt_ops.load(source).signatures[KEY]
     small, large, *others = drawn(kind, original)
     tftrt_ops.convert(source, work / "converted", [small, large], "FP16")
-    ours = tftrt_ops.load(work / "converted", strict=True).signatures[KEY]
-    given, times, answers = [*map(resident, others)], {}, []
-    for function in (original, ours):
-        function(**resident(large))
-    with evidence.engines_must_run():
-        for variant, function in {benchmark.TENSORFLOW: original, benchmark.OURS: ours}.items():
-            seconds, outputs = [], []
-            for sample in given:
-                start = time.perf_counter()
-                outputs += function(**sample).values()
-                tf.raw_ops.SyncDevice()
-                seconds.append(time.perf_counter() - start)
-            times[variant] = round(float(np.median(seconds[WARM_UP:])) * 1e6)
-            answers.append(outputs)
-    error = max(error for _, error in map(compare.difference, *answers))
-    assert error <= compare.TOLERANCES["FP16"], f"the error is {error}"
-    return times
+    given = [*map(resident, others)]
+
+    def one_round() -> tuple[float, float]:
+        ours = tftrt_ops.load(work / "converted", strict=True).signatures[KEY]
+        for function in (original, ours):
+            function(**resident(large))
+        with evidence.engines_must_run():
+            (before, expected), (after, actual) = timed(original, given), timed(ours, given)
+        error = max(error for _, error in map(compare.difference, expected, actual))
+        assert error <= compare.TOLERANCES["FP16"], f"the error is {error}"
+        return before, after
+
+    times = np.round([one_round() for _ in range(ROUNDS)]).astype(int).T.tolist()
+    return dict(zip((benchmark.TENSORFLOW, benchmark.OURS), times, strict=True))
 
 
 def main() -> None:
@@ -70,7 +79,8 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     args = parser.parse_args()
     with files.scratch() as work:
-        print(measure(args.kind, args.model, work))
+        for variant, times in measure(args.kind, args.model, work).items():
+            print(f"{variant}: {np.median(times):.0f} microseconds, the median of {times}")
 
 
 if __name__ == "__main__":
