@@ -31,6 +31,14 @@ def large_product(x):
     return tf.sin(tf.math.log(large, name="log") * 9)
 
 
+def large_product_in_a_plugin(x):
+    """Beside a sum of messages, dense layers are plugins."""
+    count = tf.shape(x)[0]
+    ids = tf.range(count)
+    messages = tf.nn.relu(tf.gather(x, count - 1 - ids))
+    return large_product(tf.tanh(tf.math.unsorted_segment_sum(messages, ids // 2, count)) + x)
+
+
 def cancellation(x):
     return tf.subtract(tf.add(x, 3000.0, name="up"), 3000.0 - WEIGHTS[2, 0], name="down")
 
@@ -54,6 +62,7 @@ def norm_of_large(x):
 FAULTS = {
     overflowing_sum: {"sum", "root"},
     large_product: {"large", "log"},
+    large_product_in_a_plugin: {"large", "log"},
     cancellation: {"up", "down"},
     underflow: {"tiny", "log"},
     masked: {"masked", "softmax"},
@@ -125,6 +134,7 @@ def test_one_more_build_has_the_nodes_at_fault_in_float32(pretence, tmp_path, mi
     [engine], (plain, mended) = report.engines, pretence.builds
     named = {short(node.name) for node in engine.float32}
     assert FAULTS[middle] <= named and not named & {"first", "last"}
+    assert (b"TftrtDense" in mended.onnx) == (middle is large_product_in_a_plugin)
     assert (marked(plain), marked(mended)) == (set(), named)
     assert engine_files.read(tmp_path / "b", engine.name)[0] == mended
     assert tftrt_ops.inspect(tmp_path / "b").engines == report.engines
@@ -175,7 +185,7 @@ def test_specialized_engines_get_the_same_nodes(pretence, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("middle", [large_product, overflowing_sum])
+@pytest.mark.parametrize("middle", [large_product, large_product_in_a_plugin, overflowing_sum])
 def test_a_model_that_plain_fp16_breaks_is_right_even_when_rebuilt(tmp_path, middle):
     """No plan is saved, so each load builds from the file."""
     module, report = convert(middle, tmp_path, save_engines=False, strict=True)

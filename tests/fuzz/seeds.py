@@ -35,6 +35,10 @@ EXAMPLES = {
         [{"method": "nearest", "extrapolation_value": 0.5, "T": "float32"}],
     ),
     "TftrtCudaOp": ([(FLOAT, [2, 3]), (INT32, [2, 3])], [{"program": PROGRAM}]),
+    "TftrtDense": (
+        [(FLOAT, [2, 3, 4]), (FLOAT, [2, 3, 2]), (FLOAT, [6, 5]), (FLOAT, [5])],
+        [{"joined": 1}, {"joined": 1, "slope": 0.5}],
+    ),
     "TftrtDynamicStridedSlice": (
         [IMAGE, BOUND, BOUND, BOUND],
         [{"axes": [1]}, {"axes": [-1], "size": [4], "fill_value": 0.5, "T": "float32"}],

@@ -40,6 +40,7 @@ FIELDS = {
     "TftrtUnique": {"T": "float32", "sorted": True, "size": 6, "fill_value": 0.5},
     "TftrtCast": {"SrcT": "bool", "DstT": "int32"},
     "TftrtCudaOp": {"program": (FOLDER / "cuda_op.txt").read_text()},
+    "TftrtDense": {"T": "float16", "joined": True, "slope": 0.25},
     "TftrtGather": {"T": "float16", "Tindices": "int32", "axis": -2},
     "TftrtGatherScatter": {
         "T": "float16",

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import tensorflow as tf
 from onnx import NodeProto
 
-from tftrt_ops.compiler.analysis import defined, kernels
 from tftrt_ops.compiler.analysis.flat import Array
-from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, PLUGIN_DOMAIN, Plugin, origin_of
-from tftrt_ops.compiler.emitting.rewriter import Rewriter, attribute, same_sizes, volume
+from tftrt_ops.compiler.emitting import late_plugins
+from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, Plugin, origin_of
+from tftrt_ops.compiler.emitting.rewriter import attribute, same_sizes, volume
 from tftrt_ops.model.settings import Settings
 
 OP = "TftrtImageNorm"
@@ -46,26 +45,18 @@ class _Norm:
 
 def fuse(known: dict[str, Plugin], model: onnx.ModelProto, settings: Settings) -> onnx.ModelProto:
     """Adds the new plugins to `known`."""
-    is_wanted = settings.precision == "FP16" and settings.rewrite_stock_ops
-    if not is_wanted or all(node.op_type != "InstanceNormalization" for node in model.graph.node):
+    has_norms = any(node.op_type == "InstanceNormalization" for node in model.graph.node)
+    if not has_norms or not late_plugins.are_wanted(settings):
         return model
-    fuser = _Fuser(Rewriter(model))
-    fused = fuser.graph.sweep(fuser.replace, see_changes=False)
-    plugins = {n.name: fuser.plugins[n.name] for n in fused.graph.node if n.name in fuser.plugins}
-    if not plugins:
-        return model
-    if all(opset.domain != PLUGIN_DOMAIN for opset in fused.opset_import):
-        fused.opset_import.add(domain=PLUGIN_DOMAIN, version=1)
-    known.update(plugins)
-    return fused
+    graph = late_plugins.PluginRewriter(model)
+    return graph.fuse(_Fuser(graph).replace, known)
 
 
 class _Fuser:
     """Each step gets a plugin that does all the steps so far. Those that nothing reads go."""
 
-    def __init__(self, graph: Rewriter) -> None:
+    def __init__(self, graph: late_plugins.PluginRewriter) -> None:
         self.graph = graph
-        self.plugins: dict[str, Plugin] = {}
         self._norms: dict[str, _Norm] = {}
         self._padded: dict[str, tuple[str, tuple[int, ...]]] = {}  # With the paddings.
         self._finders: dict[str, Callable[[NodeProto], _Norm | None]] = {
@@ -86,23 +77,11 @@ class _Fuser:
         return [self._plugin(norm)]
 
     def _plugin(self, norm: _Norm) -> str:
-        graph, dtype = self.graph, self.graph.dtype(norm.x)
-        attrs: dict[str, Any] = {"T": tf.as_dtype(dtype), "add": norm.residual is not None}
+        attrs: dict[str, Any] = {"add": norm.residual is not None}
         for name in ("groups", "epsilon", "slope", "margins", "repeats", "paddings"):
             attrs[name] = getattr(norm, name)
-        node = defined.make_node(OP, **attrs)
-        free = (-1, norm.affine.shape[1], -1, -1)
-        affine = graph.add("Identity", graph.constant(norm.affine, dtype))
-        made = graph.plugin(
-            norm.origin,
-            OP,
-            defined.describe(node, [free, norm.affine.shape, free]).data,
-            [norm.x, affine, norm.residual or norm.x],
-        )
-        self.plugins[made.name] = Plugin(
-            norm.origin, OP, lambda *arrays: kernels.run(node, arrays), True
-        )
-        return str(made.output[0])
+        affine = self.graph.constant(norm.affine, self.graph.dtype(norm.x))
+        return self.graph.plugin(norm.origin, OP, [norm.x, affine, norm.residual or norm.x], attrs)
 
     def _norm(self, name: str, step: int) -> _Norm | None:
         """The norm that gives a tensor, if it has gone no further than `step`."""
@@ -169,8 +148,7 @@ class _Fuser:
         norm = self._norm(node.input[0], _ADDED)
         if not norm or not self.graph.is_read_once(node.input[0]):
             return None
-        slope = 0 if node.op_type == "Relu" else attribute(node, "alpha", 0.01)
-        return dataclasses.replace(norm, step=_ACTIVATED, slope=slope)
+        return dataclasses.replace(norm, step=_ACTIVATED, slope=late_plugins.slope_of(node))
 
     def _repeated(self, node: NodeProto) -> _Norm | None:
         """Reshapes and broadcasts of a plane of a fixed size, if they amount to upsampling it."""

@@ -106,6 +106,7 @@ class Written:
     model: onnx.ModelProto
     weights: Mapping[str, Constant]  # By name. The model lists them after its inputs.
     plugins: Mapping[str, Plugin]  # By the name of a node.
+    axes: Mapping[Dim, str]  # The model's names for free sizes.
 
 
 def origin_of(name: str) -> str:
@@ -181,4 +182,4 @@ def write(inputs: Mapping[str, Value], outputs: Mapping[str, Value], inline: boo
     fill(main, Subgraph([*inputs.values()], [*outputs.values()], 0))
     if plugins:
         model.opset_import.add(domain=PLUGIN_DOMAIN, version=1)
-    return Written(model, weights, plugins)
+    return Written(model, weights, plugins, axes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
 
-from tftrt_ops.compiler.emitting.network import PLUGIN_DOMAIN, PLUGIN_OP
+from tftrt_ops.compiler.emitting.network import PLUGIN_OP
 
 # A size is a number, a symbol that stands for one number throughout the model, or unknown.
 Shape = tuple[int | str | None, ...]
@@ -179,15 +178,6 @@ class Rewriter:
         name = self._fresh(op_type)
         self._write(helper.make_node(op_type, inputs, [name], f"{self._stem}/{name}", **settings))
         return name
-
-    def plugin(self, origin: str, op: str, data: bytes, inputs: Sequence[str]) -> NodeProto:
-        """Adds version 1 of one of the package's plugins, with one output."""
-        name = self._fresh(op)
-        made = helper.make_node(PLUGIN_OP, inputs, [name], f"{origin}:{name}", domain=PLUGIN_DOMAIN)
-        settings = {"data": data, "name": op, "namespace": "", "version": "1"}
-        made.attribute.extend(itertools.starmap(helper.make_attribute, settings.items()))
-        self._write(made)
-        return made
 
     def copy(self, node: NodeProto, inputs: Sequence[str], **changes: Any) -> list[str]:
         """Adds a node like `node`, with other inputs and some attributes changed."""

@@ -33,7 +33,14 @@ from tftrt_ops.ops.registry import can_replay
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
 # These have rules of their own, stand for users' ops, or are in no TensorFlow graph.
-_UNLISTED = ("TftrtCast", "TftrtGatherScatter", "TftrtPairSum", "TftrtCudaOp", "TftrtImageNorm")
+_UNLISTED = (
+    "TftrtCast",
+    "TftrtGatherScatter",
+    "TftrtPairSum",
+    "TftrtCudaOp",
+    "TftrtDense",
+    "TftrtImageNorm",
+)
 
 
 def require_rewriting(settings: Settings) -> None:

@@ -13,7 +13,7 @@ from tftrt_ops.compiler.analysis.flat import FlatGraph, GraphDef, NodeDef
 from tftrt_ops.compiler.analysis.graph import ENGINE_TYPES, MAX_RANK, Node, Tensor, static_shape
 from tftrt_ops.compiler.analysis.shapes import MEASURES, RESHAPES
 from tftrt_ops.compiler.analysis.summaries import roots
-from tftrt_ops.compiler.emitting import image_norms, network
+from tftrt_ops.compiler.emitting import dense_layers, image_norms, network
 from tftrt_ops.compiler.emitting.builder import Builder, too_wide
 from tftrt_ops.compiler.emitting.dialect import for_tensorrt_8
 from tftrt_ops.compiler.emitting.network import Plugin
@@ -292,7 +292,12 @@ def _group(
     named = {name: str(constant.variable) for name, constant in written.weights.items()}
     index = {variable: i for i, variable in enumerate(dict.fromkeys([*variables, *named.values()]))}
     plugins = dict(written.plugins)
-    model = improve(written.model, g.settings, functools.partial(image_norms.fuse, plugins))
+    model = improve(
+        written.model,
+        g.settings,
+        functools.partial(image_norms.fuse, plugins),
+        functools.partial(dense_layers.fuse, plugins, written.axes),
+    )
     return Group(
         [node.to_proto() for node in nodes],
         inputs,
