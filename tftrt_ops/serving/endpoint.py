@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tftrt_ops.errors import FallbackError, InputError
 from tftrt_ops.model import compare, graphs, samples, signatures
-from tftrt_ops.model.report import Range
+from tftrt_ops.model.report import Range, SignatureReport
 from tftrt_ops.native import host
 from tftrt_ops.runtime.model import LoadedSignature, Model
 from tftrt_ops.serving import batching
@@ -104,17 +104,21 @@ def _is_stack(line: str) -> bool:
     )
 
 
+def _recorded(model: Model, key: str) -> SignatureReport | None:
+    return model.report.signatures.get(key) if model.report else None
+
+
 def _covered(model: Model, key: str) -> Mapping[str, Range] | None:
     """The shapes that the signature's engines cover: None with no engine, empty if unknown."""
     nodes = graphs.all_nodes(model.signatures[key].graph.as_graph_def())
     if not any(node.op in graphs.ENGINE_OPS for node in nodes):
         return None
-    recorded = model.report.signatures.get(key) if model.report else None
+    recorded = _recorded(model, key)
     return recorded.shapes if recorded else {}
 
 
 def _runs_in_engines(model: Model, key: str) -> bool:
-    recorded = model.report.signatures.get(key) if model.report else None
+    recorded = _recorded(model, key)
     return bool(recorded and recorded.engines and not recorded.outside and host.gpu_name())
 
 

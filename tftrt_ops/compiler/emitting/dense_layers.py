@@ -16,7 +16,7 @@ from onnx import NodeProto
 from tftrt_ops.compiler.analysis import seen
 from tftrt_ops.compiler.analysis.dims import Dim
 from tftrt_ops.compiler.emitting import late_plugins
-from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, PLUGIN_OP, Plugin, origin_of
+from tftrt_ops.compiler.emitting.network import PLUGIN_OP, Plugin, origin_of
 from tftrt_ops.compiler.emitting.rewriter import Rewriter, attribute, volume
 from tftrt_ops.model.settings import Settings
 
@@ -72,7 +72,7 @@ class _Fuser:
         }
 
     def replace(self, node: NodeProto) -> list[str] | None:
-        find = None if FLOAT32_MARK in node.name else self._finders.get(node.op_type)
+        find = self._finders.get(node.op_type)
         if not find or not (layer := find(node)):
             return None
         self._layers[node.output[0]] = layer

@@ -16,7 +16,7 @@ from onnx import NodeProto
 
 from tftrt_ops.compiler.analysis.flat import Array
 from tftrt_ops.compiler.emitting import late_plugins
-from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, Plugin, origin_of
+from tftrt_ops.compiler.emitting.network import Plugin, origin_of
 from tftrt_ops.compiler.emitting.rewriter import attribute, same_sizes, volume
 from tftrt_ops.model.settings import Settings
 
@@ -70,7 +70,7 @@ class _Fuser:
         }
 
     def replace(self, node: NodeProto) -> list[str] | None:
-        find = None if FLOAT32_MARK in node.name else self._finders.get(node.op_type)
+        find = self._finders.get(node.op_type)
         if not find or not (norm := find(node)):
             return None
         self._norms[node.output[0]] = norm

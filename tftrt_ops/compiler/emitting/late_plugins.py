@@ -9,7 +9,7 @@ import tensorflow as tf
 from onnx import NodeProto, helper
 
 from tftrt_ops.compiler.analysis import defined, kernels
-from tftrt_ops.compiler.emitting.network import PLUGIN_DOMAIN, PLUGIN_OP, Plugin
+from tftrt_ops.compiler.emitting.network import FLOAT32_MARK, PLUGIN_DOMAIN, PLUGIN_OP, Plugin
 from tftrt_ops.compiler.emitting.rewriter import Rewriter, attribute, volume
 from tftrt_ops.model.settings import Settings
 
@@ -48,8 +48,10 @@ class PluginRewriter(Rewriter):
     def fuse(
         self, replace: Callable[[NodeProto], Sequence[str] | None], known: dict[str, Plugin]
     ) -> onnx.ModelProto:
-        """Sweeps, and adds the plugins that remain to `known`."""
-        fused = self.sweep(replace, see_changes=False)
+        """Sweeps the nodes that may round, and adds the plugins that remain to `known`."""
+        fused = self.sweep(
+            lambda n: None if FLOAT32_MARK in n.name else replace(n), see_changes=False
+        )
         plugins = {n.name: self._made[n.name] for n in fused.graph.node if n.name in self._made}
         if not plugins:
             return self._given
