@@ -146,6 +146,15 @@ def test_a_conversion_that_passes_is_left_alone(pretence, tmp_path):
     assert ([marked(made) for made in pretence.builds], report.engines[0].float32) == ([set()], [])
 
 
+@pytest.mark.parametrize(("middle", "builds"), [(large_product, 2), (tf.nn.relu, 1)])
+def test_a_portable_model_must_pass_whichever_layers_round(pretence, tmp_path, middle, builds):
+    _, report = convert(middle, tmp_path, save_engines=False)
+    assert len(pretence.builds) == builds
+    assert bool(marked(engine_files.read(tmp_path / "b", report.engines[0].name)[0])) == (
+        builds > 1
+    )
+
+
 def test_with_no_fault_in_sight_only_products_stay_in_float16(pretence, tmp_path):
     pretence.misses = 1
     _, report = convert(tf.nn.relu, tmp_path)
@@ -193,6 +202,4 @@ def test_a_model_that_plain_fp16_breaks_is_right_even_when_rebuilt(tmp_path, mid
     with whole_models.engine_calls(1):
         np.testing.assert_allclose(model(**inputs)["y"], module.serve(**inputs)["y"], atol=0.1)
     named = {short(node.name) for node in report.engines[0].float32}
-    if not named:
-        pytest.skip("by its timings, TensorRT chose float32 for the nodes at fault")
     assert FAULTS[middle] <= named and not named & {"first", "last"}

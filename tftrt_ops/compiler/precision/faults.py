@@ -47,13 +47,21 @@ def _upstream(emulation: Emulation, layer: str) -> Iterator[set[str]]:
         step = {source for each in step for source in emulation.sources[each]} - seen
 
 
+def misses(
+    emulation: Emulation, inputs: Sequence[Array], kept: Collection[str], limit: float
+) -> bool:
+    """Whether a result of this call is wrong, when all but the `kept` layers round."""
+    last = emulation.last
+    results = (emulation.outputs(last, inputs, float32) for float32 in (emulation.layers, kept))
+    return _worst(last, _errors(*results), limit) is not None
+
+
 def _mended(
     emulation: Emulation, inputs: Sequence[Array], kept: set[str], limit: float
 ) -> set[str]:
     """The further layers that this call needs in float32."""
-    every, last, added = emulation.layers, emulation.last, set[str]()
-    results = (emulation.outputs(last, inputs, float32) for float32 in (every, kept))
-    if not _worst(last, _errors(*results), limit):
+    every, added = emulation.layers, set[str]()
+    if not misses(emulation, inputs, kept, limit):
         return added
     exact = emulation.outputs(every, inputs, every)
     while wrong := _first_wrong(

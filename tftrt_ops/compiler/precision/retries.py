@@ -20,11 +20,13 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 class Attempt:
     share: float  # Of the tolerance, which the emulated errors must keep within.
     products_only: bool  # Whether all other layers are float32, with no evidence against them.
+    unproven: bool = False  # Whether no check has failed, so that the emulation has to miss first.
 
 
 # The emulation cannot see into a layer. So where it was not enough, float16 is left only to the
 # layers that gain most from it.
 ATTEMPTS = (Attempt(1 / 4, products_only=False), Attempt(1 / 16, products_only=True))
+PRECAUTION = dataclasses.replace(ATTEMPTS[0], unproven=True)
 
 
 def nodes_at_fault(made: Made, tolerance: float, attempt: Attempt) -> frozenset[str]:
@@ -38,6 +40,10 @@ def nodes_at_fault(made: Made, tolerance: float, attempt: Attempt) -> frozenset[
     calls = [call.inputs for call in made.calls if call.whole]
     with emulation.opened():
         try:
+            if attempt.unproven and not any(
+                faults.misses(emulation, x, known, tolerance) for x in calls
+            ):
+                return made.float32
             return faults.at_fault(emulation, calls, tolerance * attempt.share, known)
         except tf.errors.InvalidArgumentError:  # Rounding gave an op a value that it rejects.
             return emulation.rounding
