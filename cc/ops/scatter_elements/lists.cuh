@@ -113,8 +113,8 @@ __global__ __launch_bounds__(kCacheBlock,
   const uint32_t thread = GlobalThread<uint32_t>(), threads = gridDim.x * kCacheBlock;
   const uint32_t packs = lines.count * (kLine / kListPack);
 
-  for (uint32_t target = thread; target < lines.outputs; target += threads) {
-    lines.out[target * kLine + kListed] = 0;
+  for (uint32_t at = 4 * thread; at < lines.outputs * kLine; at += 4 * threads) {
+    StorePack(lines.out + at, Pack<float, 4>{});
   }
   const bool may_hit = TargetsRepeat<kListPack>(map, indices, packs, cache.owners);
   const bool in_rows = SharedIndex(lines, typed, thread / 32 % lines.count, 1) != kNoIndex;
