@@ -62,11 +62,12 @@ def test_stock_converter_then_a_new_process(tmp_path, dynamic):
     assert +collections.Counter(runs) == wanted
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), per_image(tf.constant(x[:5]))["y"])
 
+    others = tftrt_ops.recordings()  # Of models that are not collected yet.
     fast = tftrt_ops.load(tmp_path / "b", fast_calls=True)
     with evidence.engines_must_run():
         answers = [fast(x=x[:5])["y"] for _ in range(10)]
     np.testing.assert_array_equal(answers[-1], np.load(tmp_path / "x.npy"))
-    assert [r.replays for r in tftrt_ops.recordings()] == [2] * dynamic
+    assert [r.replays for r in tftrt_ops.recordings() if r not in others] == [2] * dynamic
 
 
 @pytest.mark.parametrize(
