@@ -1,7 +1,9 @@
 """Building engines, getting around what TensorRT cannot build, and engines that do not fit."""
 
+import contextlib
 import dataclasses
 import shutil
+import types
 import warnings
 
 import numpy as np
@@ -12,7 +14,7 @@ from support import models, whole_models
 from support.whole_models import KEY, LOADERS, assert_answers, assert_engine_answers, convert, rows
 
 import tftrt_ops
-from tftrt_ops.compiler import backend
+from tftrt_ops.compiler import backend, loading
 from tftrt_ops.compiler.engines import build, engine_files, recipe
 from tftrt_ops.compiler.planning import reference
 from tftrt_ops.model import stored
@@ -184,6 +186,21 @@ def test_an_engine_that_does_not_fit_is_rebuilt(converted, tmp_path, spoil):
     assert list(model.rebuilt) == [name]
     engine_files.path_of(copy, name).unlink()  # So only what `load` built can answer.
     assert_engine_answers(model)
+
+
+@no_gpu
+@pytest.mark.parametrize("state", ["built", "deferred"])
+def test_a_rebuild_is_said_to_be_unchecked(converted, monkeypatch, state):
+    [name] = [engine.name for engine in tftrt_ops.inspect(converted).engines]
+    prepared = build.Prepared("", state, "it is for a T4", "", None, {})
+    monkeypatch.setattr(loading, "host", types.SimpleNamespace(gpu_name=lambda: "GPU"))
+    monkeypatch.setattr(build, "builder_held", contextlib.nullcontext)
+    monkeypatch.setattr(build, "prepare", lambda *_: prepared)
+    cause = f"{name} cannot be used: it is for a T4."
+    with pytest.warns(tftrt_ops.FallbackWarning, match=f"{cause}.*is unchecked"):
+        tftrt_ops.load(converted)
+    with pytest.raises(tftrt_ops.LoadError, match=f"{cause}$"):
+        tftrt_ops.load(converted, rebuild=False)
 
 
 @pytest.mark.gpu

@@ -179,6 +179,20 @@ def test_an_engine_that_load_cannot_build(tmp_path, monkeypatch):
         loading.open_model(model, rebuild=True, fast_calls=None, strict=True)
 
 
+def test_a_rebuild_is_said_to_be_unchecked(tmp_path, monkeypatch):
+    report, _ = convert(tmp_path, tftrt_models.chain, SAMPLES, SPECS)
+    [name] = [engine.name for engine in report.engines]
+    monkeypatch.setattr(loading, "host", type("Host", (), {"gpu_name": lambda: "a GPU"}))
+    monkeypatch.setattr(loading, "_misfits", lambda *_: {name: "it is for a T4"})
+    monkeypatch.setattr(engines, "rebuild", lambda *_: None)
+    monkeypatch.setattr(engines, "release", lambda names: None)
+    cause = f"{name} cannot be used: it is for a T4."
+    with pytest.warns(tftrt_ops.FallbackWarning, match=f"{cause} It was rebuilt.*is unchecked"):
+        tftrt_ops.load(tmp_path / "converted")
+    with pytest.raises(tftrt_ops.LoadError, match=f"{cause}$"):
+        tftrt_ops.load(tmp_path / "converted", rebuild=False)
+
+
 def test_a_signature_that_tftrt_raises_on_stays_as_it_was(tmp_path, monkeypatch):
     def fail(*_):
         raise ValueError("Value for attr 'OutT' is wrong; NodeDef: {{node a}}; Op<" + "x" * 999)

@@ -16,6 +16,7 @@ from tftrt_ops.compiler.saved import placement, variables
 from tftrt_ops.errors import FallbackWarning, LoadError
 from tftrt_ops.model import graphs
 from tftrt_ops.model.backend import Opened, Shortcut
+from tftrt_ops.model.misfits import DEFERRED, REBUILT, unusable
 from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.native import host
 
@@ -61,16 +62,12 @@ def engines_of(signature: Any) -> Iterator[_Engine]:
 
 def _warn(name: str, prepared: build.Prepared, instead: str) -> None:
     outcome = {
-        "built": "It was rebuilt.",
-        "deferred": "The first call will rebuild it, for that shape only.",
+        "built": REBUILT,
+        "deferred": DEFERRED,
         "failed": f"It could not be built, so {instead} runs its ops: {prepared.error}",
     }[prepared.state]
-    cause = _unusable(name, prepared.reason) if prepared.reason else f"{name} was not saved built."
+    cause = unusable({name: prepared.reason}) if prepared.reason else f"{name} was not saved built."
     warnings.warn(f"{cause} {outcome}", FallbackWarning, stacklevel=5)
-
-
-def _unusable(name: str, reason: str) -> str:
-    return f"The saved engine {name} cannot be used: {reason}."
 
 
 def _shortcuts(loaded: Any, keepers: Mapping[str, tf.Tensor]) -> dict[str, Shortcut]:
@@ -114,7 +111,7 @@ def open_model(
 
     unfit = {name: prepared.reason for name, prepared in ready.items() if prepared.reason}
     if unfit and not rebuild:
-        raise LoadError(" ".join(_unusable(name, reason) for name, reason in unfit.items()))
+        raise LoadError(unusable(unfit))
     for name, prepared in ready.items():
         if strict and prepared.state == "failed":
             raise LoadError(f"The engine {name} could not be built: {prepared.error}.")

@@ -20,6 +20,7 @@ import tensorflow as tf
 from tftrt_ops.errors import FallbackWarning, LoadError
 from tftrt_ops.model import graphs, manifest
 from tftrt_ops.model.backend import Opened
+from tftrt_ops.model.misfits import DEFERRED, REBUILT, unusable
 from tftrt_ops.model.report import Report
 from tftrt_ops.model.stored import StoredModel
 from tftrt_ops.native import host
@@ -81,7 +82,7 @@ def _build_missing(
         file, node = engines.file_of(model, name), by_name[fresh]
         if name not in misfits and file.exists() and file.stat().st_size:
             continue
-        cause = f"The saved engine {name} cannot be used: {misfits.get(name)}."
+        cause = unusable({name: misfits.get(name, "")})
         try:
             if nodes.segment_of(graph, node) is None:
                 raise ValueError("it was saved without its native segment")
@@ -103,21 +104,15 @@ def _build_missing(
             )
             continue
         if name in misfits:
-            outcome = (
-                "It was rebuilt"
-                if ranges.get(name)
-                else "The first call will rebuild it, for that shape only"
-            )
-            warnings.warn(f"{cause} {outcome}.", FallbackWarning, stacklevel=5)
+            outcome = REBUILT if ranges.get(name) else DEFERRED
+            warnings.warn(f"{cause} {outcome}", FallbackWarning, stacklevel=5)
 
 
 def open_model(model: StoredModel, rebuild: bool, fast_calls: bool | None, strict: bool) -> Opened:
     names = nodes.fresh_names(model.graph)
     misfits = _misfits(model.path, model.proto, model.manifest)
     if misfits and not rebuild:
-        raise LoadError(
-            " ".join(f"The saved engine {n} cannot be used: {why}." for n, why in misfits.items())
-        )
+        raise LoadError(unusable(misfits))
 
     saved = copy.deepcopy(model.proto)
     for meta_graph in saved.meta_graphs:
