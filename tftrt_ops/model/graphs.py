@@ -1,7 +1,8 @@
 """Reads GraphDefs."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import tensorflow as tf
@@ -36,6 +37,15 @@ def needed(nodes: Iterable[NodeDef], ends: Iterable[str]) -> list[NodeDef]:
             found.add(name)
             pending += by_name[name].input
     return [node for name, node in by_name.items() if name in found]
+
+
+def following(nodes: Iterable[NodeDef], starts: Collection[str]) -> set[str]:
+    """The names of the nodes that make `starts`, and of all that depend on those."""
+    readers = collections.defaultdict[str, list[str]](list)
+    for node in nodes if starts else ():
+        for edge in node.input:
+            readers[node_of(edge)].append(node.name)
+    return set(in_order(map(node_of, starts), readers.__getitem__))
 
 
 def in_order(roots: Iterable[T], sources: Callable[[T], Sequence[T]]) -> list[T]:

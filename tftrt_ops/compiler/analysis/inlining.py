@@ -1,6 +1,5 @@
 """Replaces function calls by the nodes of their functions, in the same order of effects."""
 
-import collections
 import re
 from collections.abc import Collection, Iterable, Sequence
 
@@ -8,7 +7,7 @@ import tensorflow as tf
 
 from tftrt_ops.compiler.analysis import functions
 from tftrt_ops.compiler.analysis.functions import Body, FunctionDef, Library, is_control, node_of
-from tftrt_ops.model.graphs import NodeDef
+from tftrt_ops.model.graphs import NodeDef, following
 
 _CALL_NAME = re.compile(r"(^|/)(Stateful)?PartitionedCall(_\d+)?$")
 _OPENS_A_BRANCH = ("Switch", "RefSwitch", "_SwitchN", "Enter", "RefEnter")
@@ -23,18 +22,7 @@ NOT_INLINED = "it calls a function that needs XLA or picks its code by device; u
 
 def after_a_switch(nodes: Sequence[NodeDef]) -> set[str]:
     """The nodes that TensorFlow 1's branches and loops may skip or repeat."""
-    pending = [node.name for node in nodes if node.op in _OPENS_A_BRANCH]
-    readers = collections.defaultdict(list)
-    for node in nodes if pending else ():
-        for edge in node.input:
-            readers[node_of(edge)].append(node.name)
-    found = set()
-    while pending:
-        name = pending.pop()
-        if name not in found:
-            found.add(name)
-            pending += readers[name]
-    return found
+    return following(nodes, [node.name for node in nodes if node.op in _OPENS_A_BRANCH])
 
 
 def _is_compiled(call: NodeDef, function: FunctionDef) -> bool:
