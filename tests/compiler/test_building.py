@@ -162,19 +162,13 @@ def test_a_portable_model_is_built_by_any_loader(original, tmp_path, precision, 
                 assert np.abs(y - whole_models.network(x)).mean() < limit
 
 
-def for_another_gpu(folder, name):
-    made, built = engine_files.read(folder, name)
-    other = dataclasses.replace(built.host, gpu="Tesla T4", capability=75)
-    engine_files.write(folder, made, dataclasses.replace(built, host=other), with_plan=True)
-
-
 def with_a_damaged_plan(folder, name):
     path = engine_files.path_of(folder, name)
     path.write_bytes(path.read_bytes()[:-64] + b"\xa5" * 64)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("spoil", [for_another_gpu, with_a_damaged_plan])
+@pytest.mark.parametrize("spoil", [whole_models.for_another_gpu, with_a_damaged_plan])
 def test_an_engine_that_does_not_fit_is_rebuilt(converted, tmp_path, spoil):
     copy = shutil.copytree(converted, tmp_path / "copy")
     [name] = [engine.name for engine in tftrt_ops.inspect(copy).engines]

@@ -1,4 +1,4 @@
-"""An FP16 conversion that misses its tolerance keeps the nodes at fault in float32."""
+"""An FP16 conversion keeps in float32 the nodes that would make it miss its tolerance."""
 
 import dataclasses
 import types
@@ -13,8 +13,8 @@ from support.models import KEY
 import tftrt_ops
 from tftrt_ops.compiler import backend
 from tftrt_ops.compiler.engines import build, engine_files, recipe
-from tftrt_ops.compiler.precision import marks
-from tftrt_ops.conversion import checking
+from tftrt_ops.compiler.precision import faults, marks
+from tftrt_ops.conversion import checking, direct_converter
 
 WIDTH = 256
 RANDOM = np.random.default_rng(0)
@@ -56,6 +56,21 @@ def norm_of_large(x):
     large = tf.multiply(x, 1e5, name="large")
     mean, variance = tf.nn.moments(large, [1], keepdims=True)
     return tf.nn.batch_normalization(large, mean, variance, None, None, 1e-5, name="norm")
+
+
+def large_mask(x):
+    """As in DistilBERT. It is right because TensorRT keeps the constant finite."""
+    return tf.nn.softmax(x - 1e30 * tf.nn.relu(tf.sign(x - 2.49))) * 20
+
+
+def tiny_epsilon(x):
+    """Every row is zeros, and TensorRT keeps the constant above zero."""
+    return x + tf.math.l2_normalize(tf.nn.relu(x - 9), -1, epsilon=1e-12)
+
+
+def near_ties(x):
+    best = tf.math.top_k(x * 1e-4 + 1, WIDTH).indices
+    return tf.gather(x, best, batch_dims=1)
 
 
 # The nodes that must be found. The products around the fault must stay in float16.
@@ -129,7 +144,8 @@ def pretence(monkeypatch):
 
 @pytest.mark.parametrize("middle", FAULTS)
 def test_one_more_build_has_the_nodes_at_fault_in_float32(pretence, tmp_path, middle):
-    pretence.misses = 1
+    """The emulation finds all but `masked` by itself, though every check passes."""
+    pretence.misses = int(middle is masked)
     _, report = convert(middle, tmp_path)
     [engine], (plain, mended) = report.engines, pretence.builds
     named = {short(node.name) for node in engine.float32}
@@ -141,18 +157,38 @@ def test_one_more_build_has_the_nodes_at_fault_in_float32(pretence, tmp_path, mi
     assert "kept in float32" in str(report)
 
 
-def test_a_conversion_that_passes_is_left_alone(pretence, tmp_path):
-    _, report = convert(masked, tmp_path)
-    assert ([marked(made) for made in pretence.builds], report.engines[0].float32) == ([set()], [])
+@pytest.mark.parametrize("middle", [masked, large_mask, tiny_epsilon, near_ties])
+def test_what_float16_does_no_harm_to_is_left_alone(pretence, tmp_path, middle):
+    _, report = convert(middle, tmp_path)
+    assert (len(pretence.builds), report.engines[0].float32) == (1, [])
 
 
-@pytest.mark.parametrize(("middle", "builds"), [(large_product, 2), (tf.nn.relu, 1)])
-def test_a_portable_model_must_pass_whichever_layers_round(pretence, tmp_path, middle, builds):
-    _, report = convert(middle, tmp_path, save_engines=False)
-    assert len(pretence.builds) == builds
-    assert bool(marked(engine_files.read(tmp_path / "b", report.engines[0].name)[0])) == (
-        builds > 1
-    )
+def test_a_portable_model_has_the_nodes_with_or_without_a_gpu(tmp_path):
+    _, report = convert(large_product, tmp_path, save_engines=False)
+    [engine] = report.engines
+    stored, built = engine_files.read(tmp_path / "b", engine.name)
+    assert built is None
+    assert marked(stored) == {short(node.name) for node in engine.float32} >= {"large", "log"}
+
+
+def test_the_converter_class_has_the_nodes_too(tmp_path):
+    module = Around(large_product)
+    tf.saved_model.save(module, tmp_path / "a", module.serve)
+    converter = direct_converter.TrtGraphConverterV2(tmp_path / "a", precision_mode="FP16")
+    converter.convert()
+    converter.build(lambda: [rows(8)])
+    converter.save(tmp_path / "b")
+    [engine] = tftrt_ops.inspect(tmp_path / "b").engines
+    assert marked(engine_files.read(tmp_path / "b", engine.name)[0]) >= {"large", "log"}
+
+
+def test_an_emulation_that_cannot_run_is_a_note(pretence, tmp_path, monkeypatch):
+    def fail(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+
+    monkeypatch.setattr(faults, "misses", fail)
+    _, report = convert(tf.nn.relu, tmp_path)
+    assert report.passed and any("could not emulate" in n and "OOM" in n for n in report.notes)
 
 
 def test_with_no_fault_in_sight_only_products_stay_in_float16(pretence, tmp_path):
@@ -171,7 +207,7 @@ def test_the_search_ends(pretence, tmp_path):
 
 
 def test_an_engine_that_does_not_build_in_both_precisions_is_all_float32(pretence, tmp_path):
-    pretence.misses, pretence.refuses = 1, marked
+    pretence.refuses = marked
     _, report = convert(cancellation, tmp_path)
     [engine] = report.engines
     assert engine_files.read(tmp_path / "b", engine.name)[0].precision == "FP32"
@@ -181,11 +217,10 @@ def test_an_engine_that_does_not_build_in_both_precisions_is_all_float32(pretenc
 def test_a_failed_build_is_told_with_the_miss(pretence, tmp_path):
     pretence.misses, pretence.refuses = 1, lambda made: len(pretence.builds) > 1
     with pytest.raises(tftrt_ops.ConversionError, match=r"It is wrong.*no tactic.*in FP32"):
-        convert(cancellation, tmp_path)
+        convert(masked, tmp_path)
 
 
 def test_specialized_engines_get_the_same_nodes(pretence, tmp_path):
-    pretence.misses = 1
     _, report = convert(cancellation, tmp_path, specialize=[{"x": (3, WIDTH)}])
     general, built = engine_files.read(tmp_path / "b", report.engines[0].name)
     [exact] = general.specialized
@@ -193,13 +228,30 @@ def test_specialized_engines_get_the_same_nodes(pretence, tmp_path):
     assert list(built.specialized) == [exact.name] and exact in pretence.builds
 
 
+def assert_engine_is_right(module, model):
+    inputs = rows(77)
+    with whole_models.engine_calls(1):
+        np.testing.assert_allclose(model(**inputs)["y"], module.serve(**inputs)["y"], atol=0.1)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("middle", [large_product, large_product_in_a_plugin, overflowing_sum])
 def test_a_model_that_plain_fp16_breaks_is_right_even_when_rebuilt(tmp_path, middle):
-    """No plan is saved, so each load builds from the file."""
-    module, report = convert(middle, tmp_path, save_engines=False, strict=True)
-    model, inputs = tftrt_ops.load(tmp_path / "b"), rows(77)
-    with whole_models.engine_calls(1):
-        np.testing.assert_allclose(model(**inputs)["y"], module.serve(**inputs)["y"], atol=0.1)
-    named = {short(node.name) for node in report.engines[0].float32}
+    module, report = convert(middle, tmp_path, strict=True)
+    [engine] = report.engines
+    named = {short(node.name) for node in engine.float32}
     assert FAULTS[middle] <= named and not named & {"first", "last"}
+    assert_engine_is_right(module, tftrt_ops.load(tmp_path / "b"))
+
+    whole_models.for_another_gpu(tmp_path / "b", engine.name)
+    with pytest.warns(tftrt_ops.FallbackWarning, match="rebuilt"):
+        assert_engine_is_right(module, tftrt_ops.load(tmp_path / "b"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("level", [0, 3])
+@pytest.mark.parametrize("middle", [large_mask, tiny_epsilon])
+def test_tensorrt_keeps_constants_within_range_as_the_emulation_does(tmp_path, middle, level):
+    module, report = convert(middle, tmp_path, strict=True, optimization_level=level)
+    assert not report.engines[0].float32
+    assert_engine_is_right(module, tftrt_ops.load(tmp_path / "b"))

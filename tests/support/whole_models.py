@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,7 @@ from tensorflow.python.saved_model import loader_impl
 import tftrt_ops
 from support import models
 from support.models import KEY
+from tftrt_ops.compiler.engines import engine_files
 from tftrt_ops.model import graphs, stored
 from tftrt_ops.runtime import evidence
 
@@ -125,6 +127,12 @@ def save_again(model, path):
 def convert(source, output, inputs=SAMPLES, precision="FP32", **options):
     options = {"backend": "direct", "optimization_level": 0, **options}
     return tftrt_ops.convert(source, output, inputs, precision, **options)
+
+
+def for_another_gpu(folder, name):
+    made, built = engine_files.read(folder, name)
+    other = dataclasses.replace(built.host, gpu="Tesla T4", capability=75)
+    engine_files.write(folder, made, dataclasses.replace(built, host=other), with_plan=True)
 
 
 def ops_in(path):

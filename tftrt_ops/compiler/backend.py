@@ -160,10 +160,9 @@ def write(job: Job, folder: Path) -> Outcome:
     job.progress("Saving")
     write_model(job.source, [change for _, change in converted.values() if change], folder)
     results = {keys: result for keys, (result, _) in converted.items()}
-    attempts = retries.ATTEMPTS if job.settings.precision == "FP16" else ()
-    if attempts and not job.settings.save_engines:
-        # Timings decide which layers round, so a later build may fail where this one passes.
-        for keys, result in results.items():
-            results[keys] = retries.more_exact(job, result, retries.PRECAUTION) or result
+    is_half = job.settings.precision == "FP16"
+    if is_half:
+        results = {keys: retries.with_precautions(job, result) for keys, result in results.items()}
+    attempts = retries.ATTEMPTS if is_half and host.gpu_name() else ()
     # The outcome outlives this call, and must not keep the original model loaded.
     return _write_engines(dataclasses.replace(job, loaded=None), folder, results, attempts)

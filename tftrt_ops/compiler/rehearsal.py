@@ -114,7 +114,7 @@ def _rehearse(job: Job, signature: SignatureGraph, root: Region, prefix: str) ->
             recipe_of(general.name + each.suffix, each.sites[0].group, each.calls, job.settings)
             for each in specials
         )
-        engines.append(Made(site, dataclasses.replace(general, specialized=recipes)))
+        engines.append(Made(site, dataclasses.replace(general, specialized=recipes), calls=made))
         reached += [(site, made)] if made else []
         reached += [(each.sites[0], each.calls) for each in specials]
     return Result(root, engines, [_check(job, signature.key, reached)] if reached else [])

@@ -4,6 +4,7 @@ An engine that showed its inner tensors would take a build, and would fuse and r
 
 A *layer* here is a node that has ONNX nodes of its own. The others are constants, or were fused
 into the layers after them. A tensor is rounded on its way between layers unless both are float32.
+As in TensorRT, a constant beyond float16's range takes the nearest value within it.
 """
 
 import collections
@@ -12,11 +13,13 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tftrt_ops.compiler.analysis import functions
 from tftrt_ops.compiler.analysis.flat import Array, FlatGraph, GraphDef
 from tftrt_ops.compiler.analysis.functions import make_node, node_of
+from tftrt_ops.model.graphs import following
 
 _FLOAT, _HALF, _BOOL = (t.as_datatype_enum for t in (tf.float32, tf.float16, tf.bool))
 _COMPARABLE = (_FLOAT, _HALF, _BOOL, tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
@@ -77,8 +80,23 @@ class Emulation:
         self._graph.node.append(make_node(self._fresh(op), op, inputs, **types))
         return f"{self._graph.node[-1].name}:0"
 
+    def _constant(self, value: float) -> str:
+        tensor = self._add("Const", dtype=_FLOAT)
+        self._graph.node[-1].attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf.float32))
+        return tensor
+
+    def _within_range(self, tensor: str) -> str:
+        """Zeros and infinities stay as they are."""
+        half = np.finfo(np.float16)
+        ends = (self._constant(float(end)) for end in (half.smallest_subnormal, half.max))
+        size = self._add("ClipByValue", self._add("Abs", tensor, T=_FLOAT), *ends, T=_FLOAT)
+        nearest = self._add("Mul", size, self._add("Sign", tensor, T=_FLOAT), T=_FLOAT)
+        finite = self._add("IsFinite", tensor, T=_FLOAT)
+        return self._add("SelectV2", finite, nearest, tensor, T=_FLOAT)
+
     def _add_rounding(self) -> None:
-        readers, passed = self._readers(), dict[_Link, str]()
+        flat, readers, passed = self._flat, self._readers(), dict[_Link, str]()
+        varying = following(flat.graph.node, [*flat.feeds, *flat.weights, *self.layers])
 
         def as_read(tensor: str, reader: str) -> str:
             maker = node_of(tensor)
@@ -87,13 +105,14 @@ class Emulation:
                 return tensor
             link = _Link(tensor, frozenset(readers[reader] | self._makers(tensor)))
             if link not in passed:
-                half = self._add("Cast", tensor, SrcT=_FLOAT, DstT=_HALF)
+                value = tensor if maker in varying else self._within_range(tensor)
+                half = self._add("Cast", value, SrcT=_FLOAT, DstT=_HALF)
                 rounded = self._add("Cast", half, SrcT=_HALF, DstT=_FLOAT)
                 switch = self._switches[link] = self._add("Placeholder", dtype=_BOOL)
                 passed[link] = self._add("SelectV2", switch, tensor, rounded, T=_FLOAT)
             return passed[link]
 
-        for node in self._flat.graph.node:
+        for node in flat.graph.node:
             inputs = [as_read(tensor, node.name) for tensor in node.input]
             self._graph.node.append(functions.copy_of(node, inputs))
 

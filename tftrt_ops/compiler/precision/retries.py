@@ -1,17 +1,21 @@
-"""Builds an FP16 engine again, with more of it in float32."""
+"""Gives an FP16 engine more nodes in float32, and builds it again."""
 
 import dataclasses
 
 import tensorflow as tf
 
 from tftrt_ops.compiler import standalone
+from tftrt_ops.compiler.analysis import choices
+from tftrt_ops.compiler.analysis.flat import FlatGraph
 from tftrt_ops.compiler.building import Made, Result, weights_of
 from tftrt_ops.compiler.engines import build
 from tftrt_ops.compiler.engines.recipe import Recipe
 from tftrt_ops.compiler.precision import faults, marks
 from tftrt_ops.compiler.precision.emulation import Emulation
 from tftrt_ops.errors import ConversionError
+from tftrt_ops.model import compare
 from tftrt_ops.model.backend import Job
+from tftrt_ops.model.graphs import following, node_of
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 
@@ -26,7 +30,15 @@ class Attempt:
 # The emulation cannot see into a layer. So where it was not enough, float16 is left only to the
 # layers that gain most from it.
 ATTEMPTS = (Attempt(1 / 4, products_only=False), Attempt(1 / 16, products_only=True))
-PRECAUTION = dataclasses.replace(ATTEMPTS[0], unproven=True)
+_PRECAUTION = dataclasses.replace(ATTEMPTS[0], unproven=True)
+
+
+def _before_choices(flat: FlatGraph) -> FlatGraph:
+    """Without the results that a near tie may tip. Their witnesses stand for them."""
+    nodes, fetched = flat.graph.node, set(flat.fetches)
+    choosing = [n.name for n in nodes if choices.chooses(n) and not fetched.isdisjoint(n.input)]
+    tipped = following(nodes, choosing)
+    return dataclasses.replace(flat, fetches=[t for t in flat.fetches if node_of(t) not in tipped])
 
 
 def nodes_at_fault(made: Made, tolerance: float, attempt: Attempt) -> frozenset[str]:
@@ -36,7 +48,8 @@ def nodes_at_fault(made: Made, tolerance: float, attempt: Attempt) -> frozenset[
     layers = {node.name for node in group.nodes}.intersection(map(marks.origin, nodes))
     if attempt.products_only:
         known |= layers - {marks.origin(node) for node in nodes if node.op_type in _PRODUCTS}
-    emulation = Emulation(standalone.graph_of(made.site, [None] * len(group.inputs)), layers)
+    flat = standalone.graph_of(made.site, [None] * len(group.inputs))
+    emulation = Emulation(_before_choices(flat) if attempt.unproven else flat, layers)
     calls = [call.inputs for call in made.calls if call.whole]
     with emulation.opened():
         try:
@@ -55,19 +68,22 @@ def _all_in_float32(recipe: Recipe) -> Recipe:
 
 
 def _built(made: Made, recipe: Recipe, float32: frozenset[str]) -> Made:
+    made = dataclasses.replace(made, recipe=recipe, float32=float32)
+    if made.built is None:  # There is no GPU.
+        return made
     weights = weights_of(made.site)
     plans = {each.name: build.build(each, weights, ()) for each in recipe.specialized}
     built = dataclasses.replace(build.build(recipe, weights, ()), specialized=plans)
-    return dataclasses.replace(made, recipe=recipe, built=built, float32=float32)
+    return dataclasses.replace(made, built=built)
 
 
 def _rebuilt(job: Job, made: Made, attempt: Attempt) -> Made:
     name = made.recipe.name
-    job.progress(f"Finding the nodes of {name} that float16 gets wrong")
+    job.progress(f"Looking for nodes of {name} that float16 gets wrong")
     float32 = nodes_at_fault(made, job.settings.error_limit, attempt)
     if float32 <= made.float32:
         return made
-    job.progress(f"Building {name} again, with those in float32")
+    job.progress(f"Making {name} again, with those in float32")
     try:
         return _built(made, marks.marked(made.recipe, float32), float32)
     except build.BuildError:  # TensorRT's graph compiler fails on some mixes of precisions.
@@ -79,7 +95,7 @@ def _rebuilt(job: Job, made: Made, attempt: Attempt) -> Made:
 def more_exact(job: Job, result: Result, attempt: Attempt) -> Result | None:
     """None if the attempt finds no further node. It builds only the engines in which it does."""
     try:
-        engines = [_rebuilt(job, made, attempt) if made.built else made for made in result.engines]
+        engines = [_rebuilt(job, made, attempt) if made.calls else made for made in result.engines]
     except build.BuildError as error:
         raise ConversionError(
             f"With the nodes at fault in float32, the build fails: {error}. Convert in FP32."
@@ -87,3 +103,16 @@ def more_exact(job: Job, result: Result, attempt: Attempt) -> Result | None:
     if [made.float32 for made in engines] == [made.float32 for made in result.engines]:
         return None
     return dataclasses.replace(result, engines=engines)
+
+
+def with_precautions(job: Job, result: Result) -> Result:
+    """Timings decide which layers round, so a check speaks for one build only. This makes the
+    engines fit for a build that rounds them all."""
+    try:
+        return more_exact(job, result, _PRECAUTION) or result
+    except tf.errors.OpError as error:  # As when memory runs out.
+        note = (
+            "TensorFlow could not emulate float16's rounding, so run `verify` wherever an engine "
+            f"is built again: {compare.cause_of(error)}"
+        )
+        return dataclasses.replace(result, notes=[*result.notes, note])
