@@ -14,7 +14,6 @@ import tftrt_ops
 from tftrt_ops.compiler import guiding, probing
 from tftrt_ops.compiler.emitting.examples import Example, floats
 from tftrt_ops.compiler.emitting.network import FLOAT32_MARK
-from tftrt_ops.compiler.engines.build import builder_held
 from tftrt_ops.compiler.planning.plan import plan
 from tftrt_ops.compiler.planning.reference import Reference
 from tftrt_ops.model import compare
@@ -22,12 +21,6 @@ from tftrt_ops.model import compare
 pytestmark = pytest.mark.tensorrt
 DIRECT = {"backend": "direct", "optimization_level": 0}
 HEAD = np.random.default_rng(0).normal(0, 0.5, (7, 7)).astype(np.float32)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _one_builder():
-    with builder_held():
-        yield
 
 
 def every_form(boxes, scores, image, limit, overlap):

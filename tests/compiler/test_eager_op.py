@@ -10,7 +10,6 @@ from support import models, whole_models
 from support.placement import partitions_of
 
 import tftrt_ops
-from tftrt_ops.compiler.engines import build
 from tftrt_ops.native import op_library
 from tftrt_ops.runtime import evidence
 
@@ -46,11 +45,10 @@ def inputs(function, rows, seed=0):
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     folder = tmp_path_factory.mktemp("eager")
-    with build.builder_held():
-        for function, names in NAMES.items():
-            source = models.save(folder / "a", function, **{name: SPECS[name] for name in names})
-            samples = [inputs(function, rows) for rows in (1, 20)]
-            whole_models.convert(source, folder / function.__name__, samples, require_full=True)
+    for function, names in NAMES.items():
+        source = models.save(folder / "a", function, **{name: SPECS[name] for name in names})
+        samples = [inputs(function, rows) for rows in (1, 20)]
+        whole_models.convert(source, folder / function.__name__, samples, require_full=True)
     return {function: folder / function.__name__ for function in NAMES}
 
 

@@ -35,12 +35,6 @@ from tftrt_ops.runtime import evidence
 pytestmark = [pytest.mark.gpu, pytest.mark.tensorrt]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_builder():
-    with build.builder_held():
-        yield
-
-
 def build_of(program, batches=()):
     return build.build(program.recipe, [lambda v=v: v for v in program.variables], batches)
 

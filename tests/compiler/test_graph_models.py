@@ -8,17 +8,10 @@ from support import graph_models, models
 from support.lowering import assert_close
 
 import tftrt_ops
-from tftrt_ops.compiler.engines.build import builder_held
 from tftrt_ops.compiler.planning import reference
 from tftrt_ops.runtime import evidence
 
 pytestmark = pytest.mark.tensorrt
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _one_builder():
-    with builder_held():
-        yield
 
 
 def whole(plain, samples, precision="FP32"):

@@ -8,17 +8,10 @@ import tensorflow as tf
 from support import models, stock_models
 
 import tftrt_ops
-from tftrt_ops.compiler.engines.build import builder_held
 from tftrt_ops.model import manifest
 
 pytestmark = pytest.mark.tensorrt
 DIRECT = {"backend": "direct", "optimization_level": 0}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _one_builder():
-    with builder_held():
-        yield
 
 
 def test_every_stock_case_matches_tensorflow_in_one_engine(tmp_path):

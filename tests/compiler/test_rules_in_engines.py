@@ -38,11 +38,10 @@ def batches():
 
 
 @pytest.fixture(scope="module")
-def builder():
+def without_tf32():
     with_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
-    with build.builder_held():
-        yield
+    yield
     tf.config.experimental.enable_tensor_float_32_execution(with_tf32)
 
 
@@ -128,7 +127,7 @@ def faults_of(cases, folder, precision="FP32"):
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
-@pytest.mark.usefixtures("builder")
+@pytest.mark.usefixtures("without_tf32")
 @pytest.mark.parametrize("cases", list(batches()))
 def test_rules_in_an_engine(cases, tmp_path):
     if faults := faults_of(cases, tmp_path):
@@ -149,7 +148,7 @@ def _with_large_integers():
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
-@pytest.mark.usefixtures("builder")
+@pytest.mark.usefixtures("without_tf32")
 @pytest.mark.parametrize("case", _with_large_integers(), ids=lambda case: case.name)
 def test_large_integers_alone_in_an_engine(case, tmp_path):
     """Beside other cases, TensorRT's graph compiler takes the layers. Alone, its kernels may."""
@@ -166,7 +165,7 @@ _PATTERNS = {**_layers(layers.NORMS), **_layers(layers.ACTIVATIONS), "rms": _RMS
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
-@pytest.mark.usefixtures("builder")
+@pytest.mark.usefixtures("without_tf32")
 @pytest.mark.parametrize(
     ("examples", "precision"),
     [(_PATTERNS, "FP32"), (_PATTERNS, "FP16"), (_layers(layers.LAYOUTS), "FP32")],
@@ -180,7 +179,7 @@ def test_layers_in_an_engine(examples, precision, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
-@pytest.mark.usefixtures("builder")
+@pytest.mark.usefixtures("without_tf32")
 @pytest.mark.parametrize("part", range(4))
 def test_padded_tensors_in_an_engine(part, tmp_path):
     cases = [next(cases_of(example, name)) for name, example in padded_cases.CASES.items()]
@@ -190,7 +189,7 @@ def test_padded_tensors_in_an_engine(part, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
-@pytest.mark.usefixtures("builder")
+@pytest.mark.usefixtures("without_tf32")
 @pytest.mark.parametrize("part", range(2))
 def test_random_chains_with_masks_in_an_engine(part, tmp_path):
     cases = [next(cases_of(chain(seed, masks=True), f"chain{seed}")) for seed in range(part, 12, 2)]
@@ -207,7 +206,7 @@ def _attention(x, mask):
 
 @pytest.mark.gpu
 @pytest.mark.tensorrt
-@pytest.mark.usefixtures("builder")
+@pytest.mark.usefixtures("without_tf32")
 def test_free_axes_broadcast_when_one_is_1(tmp_path):
     inputs = floats("n", "m", 8), floats("n", "m")
     examples = [Example(_attention, *inputs), Example(lambda x, y: x[..., 0] * y + 1, *inputs)]
