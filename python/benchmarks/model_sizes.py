@@ -92,8 +92,8 @@ def save(path: Path, kind: str, size: str, signatures: str = "1") -> None:
     tf.saved_model.save(root, str(path), {f"head_{i}": head(i) for i in range(int(signatures))})
 
 
-def convert(source: Path, output: Path) -> str:
-    report = tftrt_ops.convert(source, output, IDS)
+def convert(source: Path, output: Path, precision: str) -> str:
+    report = tftrt_ops.convert(source, output, IDS, precision)
     return f"{report.summary.nodes} nodes, {len(report.engines)} engines"
 
 
@@ -124,6 +124,7 @@ def main() -> None:
     )
     parser.add_argument("what", choices=DEFAULTS)
     parser.add_argument("models", nargs="*", help=f"KIND is one of {', '.join(KINDS)}")
+    parser.add_argument("--precision", choices=("FP32", "FP16"), default="FP32")
     given = parser.parse_args()
     for model in given.models or DEFAULTS[given.what]:
         with tempfile.TemporaryDirectory() as folder:
@@ -131,7 +132,7 @@ def main() -> None:
             apart(save, source, *model.split(":"))
             print(model)
             print("  original ", apart(measured, call, tf.saved_model.load, source))
-            print("  convert  ", apart(measured, convert, source, output))
+            print("  convert  ", apart(measured, convert, source, output, given.precision))
             print("  converted", apart(measured, call, tftrt_ops.load, output))
             print(f"  on disk: {megabytes_in(source):.1f} MB, then {megabytes_in(output):.1f} MB")
 
