@@ -12,7 +12,7 @@ from tensorflow.python.lib.io import _pywrap_record_io
 
 from tftrt_ops.model import graphs
 from tftrt_ops.model.report import Range
-from tftrt_ops.native import counters, host, interface
+from tftrt_ops.native import counters, host, interface, locales
 from tftrt_ops.tftrt import nodes
 
 _PLAN_FIELD = 2
@@ -23,7 +23,8 @@ def builder_held() -> Iterator[None]:
     """While this is open, only the first engine pays the many seconds that a builder takes."""
     builder = interface.hold_builder() if host.gpu_name() else None
     try:
-        yield
+        with locales.kept():
+            yield
     finally:
         interface.release_builder(builder)
 

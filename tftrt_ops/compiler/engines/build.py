@@ -15,7 +15,7 @@ from google.protobuf import message
 from numpy.typing import NDArray
 
 from tftrt_ops.compiler.engines.recipe import Built, Host, Recipe, encode
-from tftrt_ops.native import interface, op_library, tensorrt
+from tftrt_ops.native import interface, locales, op_library, tensorrt
 
 Batch = Sequence[NDArray[Any]]  # An array for each of an engine's inputs.
 
@@ -45,7 +45,8 @@ def builder_held() -> Iterator[None]:
     """While this is open, only the first build pays the many seconds that a builder takes."""
     held = interface.hold_engine_builder()
     try:
-        yield
+        with locales.kept():
+            yield
     finally:
         interface.release_engine_builder(held)
 

@@ -6,6 +6,7 @@ import importlib.metadata
 from pathlib import Path
 
 from tftrt_ops.errors import InputError, SetupError
+from tftrt_ops.native import locales
 
 _OLDEST_GPU = "-arch=compute_75"  # The driver compiles PTX for any later one.
 
@@ -49,6 +50,7 @@ def _read(program: ctypes.c_void_p, what: str) -> str:
     return text.value.decode(errors="replace")
 
 
+@locales.kept()
 def compile_to_ptx(source: str, options: tuple[str, ...]) -> str:
     """Raises InputError with the compiler's messages."""
     headers = _installed("nvidia-cuda-runtime-cu12", "nvidia/cuda_runtime/include")
