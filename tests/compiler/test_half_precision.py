@@ -60,7 +60,8 @@ def norm_of_large(x):
 
 def large_mask(x):
     """As in DistilBERT. It is right because TensorRT keeps the constant finite."""
-    return tf.nn.softmax(x - 1e30 * tf.nn.relu(tf.sign(x - 2.49))) * 20
+    hidden = tf.nn.relu(tf.sign(x + np.float32([-9, 9] * (WIDTH // 2))))
+    return tf.nn.softmax(x - 1e30 * hidden) * 20
 
 
 def tiny_epsilon(x):

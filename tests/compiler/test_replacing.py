@@ -31,10 +31,10 @@ def test_a_new_shape_takes_the_place_of_the_least_recently_used(serve):
     assert calls == "r" + "." * BEFORE_REPLACING + "Rr" + "r.rrrrrr"
 
 
-def test_replacing_gives_back_its_share_of_the_budget(serve, monkeypatch):
-    monkeypatch.setenv("TFTRT_OPS_REPLAY_MIB", str(PLACES))
-    calls = serve(size for size in range(100, 400) for _ in range(BEFORE_REPLACING + 2))
-    assert calls == ("." * BEFORE_REPLACING + "Rr") * 300
+def test_replacing_gives_back_its_share_of_the_budget(serve):
+    """Each takes 1 MiB of 2048, which the process's other models share."""
+    calls = serve(size for size in range(100, 2200) for _ in range(BEFORE_REPLACING + 2))
+    assert calls == ("." * BEFORE_REPLACING + "Rr") * 2100
 
 
 def test_tftrt_replaces_nothing(serve):

@@ -249,7 +249,7 @@ def test_rewriting_can_be_turned_off(tmp_path):
         node.op for node in tftrt_ops.inspect(tmp_path, backend="tftrt").outside
     }
     report = tftrt_ops.inspect(tmp_path, backend="tftrt", rewrite_stock_ops=False)
-    assert "TensorScatterAdd" in {node.op for node in report.outside}
+    assert "TensorScatterAdd" in {node.op for node in report.outside}, report
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ def test_eight_threads_share_two_models(converted, tmp_path):
     print(f"over 100,000 calls: host {host_after - host:+}, device {device_after - device:+} bytes")
     assert tftrt_ops.plugin_runs()["TftrtIncrement"] - before == 100_000
     assert 50_000 < sum(r.replays for r in tftrt_ops.recordings()) < 100_000
-    assert device_after <= device
+    assert device_after - device < 2**18  # A recording may give its place to a larger one.
     assert host_after - host < 2**21
 
 
