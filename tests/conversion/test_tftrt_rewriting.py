@@ -245,11 +245,11 @@ def test_fetched_nodes_keep_their_names_and_types():
 def test_rewriting_can_be_turned_off(tmp_path):
     model = stock_models.Packed({"add": stock_models.CASES["add"]})
     tf.saved_model.save(tf.Module(), str(tmp_path), model.function)
-    assert "TensorScatterAdd" not in {
-        node.op for node in tftrt_ops.inspect(tmp_path, backend="tftrt").outside
-    }
-    report = tftrt_ops.inspect(tmp_path, backend="tftrt", rewrite_stock_ops=False)
-    assert "TensorScatterAdd" in {node.op for node in report.outside}, report
+    with tf.device(None):  # On a GPU's host, TF-TRT refuses to convert in a CPU's scope.
+        on = tftrt_ops.inspect(tmp_path, backend="tftrt")
+        off = tftrt_ops.inspect(tmp_path, backend="tftrt", rewrite_stock_ops=False)
+    assert [node.op for node in on.plugins] == ["TftrtScatterNd"]
+    assert "TensorScatterAdd" in {node.op for node in off.outside}
 
 
 @pytest.mark.parametrize(
