@@ -1,10 +1,12 @@
 """The serve command with Triton's own clients, on loopback."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import gzip
 import http.client
 import importlib.util
+import io
 import json
 import os
 import queue
@@ -548,6 +550,32 @@ def test_a_port_that_is_taken_at_the_last_moment_is_an_error(model, monkeypatch)
         serving.serve(tftrt_ops.load(model), client.settings),
     ):
         pass
+
+
+@needs_extra
+@pytest.mark.parametrize("on_a_loop", [False, True])
+def test_arrays_of_any_size_and_layout_pass_between_the_processes(on_a_loop):
+    from tftrt_ops.serving import link
+
+    def read(data):
+        async def receive():
+            reader = asyncio.StreamReader()
+            reader.feed_data(data)
+            reader.feed_eof()
+            return await link.receive(reader)
+
+        return asyncio.run(receive()) if on_a_loop else link.read(io.BytesIO(data))
+
+    large = np.random.default_rng(0).random((300, 200))
+    unaligned = np.frombuffer(b"-" + large.tobytes(), offset=1)
+    strings = np.array([b"a" * 70_000, b""], object)
+    sent = [large, large[:1], large.T, large[:0], large[:, ::2], strings, unaligned, large[100:]]
+    data = b"".join(link.encode(sent))
+    for got, expected in zip(read(data), sent, strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)
+    assert any(np.shares_memory(np.frombuffer(p, np.uint8), large) for p in link.encode(large))
+    with pytest.raises(EOFError):
+        read(data[:-1])
 
 
 @needs_extra

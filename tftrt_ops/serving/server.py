@@ -56,6 +56,16 @@ class Server:
                 raise OSError(f"The server's network process ended, with the status {status}.")
 
 
+def _environment(settings: Settings) -> dict[str, str]:
+    """Left alone, glibc returns each large request's memory, and the next one faults it in anew."""
+    return {
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(settings.max_parsed_bytes),
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+    }
+
+
 @contextlib.contextmanager
 def _network(settings: Settings, offers: Sequence["Offer"]) -> Iterator["subprocess.Popen[bytes]"]:
     """Yields once it listens, and on leaving waits for it to finish its requests."""
@@ -67,8 +77,8 @@ def _network(settings: Settings, offers: Sequence["Offer"]) -> Iterator["subproc
         stdout=subprocess.PIPE,
         pass_fds=[offer.descriptor for offer in offers],
         start_new_session=True,  # Ctrl-C is for this process.
-        cwd="/",  # With the next line, it imports what this process does.
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        cwd="/",  # With PYTHONPATH, it imports what this process does.
+        env=_environment(settings),
     )
     with process:
         assert process.stdin and process.stdout
