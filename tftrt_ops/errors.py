@@ -1,5 +1,12 @@
 """The package's exceptions and warnings."""
 
+import re
+
+_NO_GPU_LIBRARY = re.compile(
+    r"\bno (DNN|BLAS) (for|found|in|support)\b[\w ]*|DNN library initialization failed",
+    re.IGNORECASE,
+)
+
 
 class SetupError(ImportError):
     """Something that the package needs is missing or does not match. The text has the remedy."""
@@ -33,3 +40,13 @@ class FallbackError(RuntimeError):
 
 class FallbackWarning(RuntimeWarning):
     """Work that was meant for an engine runs in TensorFlow, or an engine was rebuilt."""
+
+
+def gpu_library_fault(error: Exception) -> SetupError | None:
+    """TensorFlow starts cuDNN and cuBLAS in the first op that needs them, and blames that op."""
+    found = _NO_GPU_LIBRARY.search(str(error))
+    return found and SetupError(
+        f"TensorFlow could not start cuDNN or cuBLAS ({found[0]}). If other processes hold the "
+        "GPU's memory, stop them, or set TF_FORCE_GPU_ALLOW_GROWTH=true for each that uses "
+        "TensorFlow. Otherwise, install the gpu extra."
+    )

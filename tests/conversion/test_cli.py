@@ -378,3 +378,20 @@ def test_a_wrong_tensorflow_gives_the_remedy(tmp_path, source, message):
         assert message in said
         assert "pip install 'tensorflow==2.17.*'" in said
         assert "Traceback" not in said
+
+
+@pytest.mark.parametrize("given", ["--inputs small.npz", "--shape x=1x4:8x4"])
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        (tf.errors.InvalidArgumentError, "No DNN in stream executor."),
+        (tf.errors.InternalError, "No blas support for stream"),
+        (tf.errors.FailedPreconditionError, "DNN library initialization failed."),
+    ],
+)
+def test_a_gpu_library_that_cannot_start_is_not_blamed_on_the_inputs(run, given, kind, text):
+    function = tf.saved_model.load("other").signatures[models.KEY]
+    with mock.patch.object(type(function), "__call__", side_effect=kind(None, None, text)):
+        result = run(f"convert other out {given}")
+    assert result.status == 1 and not os.path.exists("out")
+    assert "could not start cuDNN or cuBLAS" in result.err and "rejects" not in result.err

@@ -15,7 +15,14 @@ from collections.abc import Sequence
 import tftrt_ops
 from tftrt_ops.cli import _console, _stopping
 from tftrt_ops.cli._console import Result, Screen
-from tftrt_ops.errors import ConversionError, FallbackError, InputError, LoadError, SetupError
+from tftrt_ops.errors import (
+    ConversionError,
+    FallbackError,
+    InputError,
+    LoadError,
+    SetupError,
+    gpu_library_fault,
+)
 
 _COMMANDS = (
     "convert",
@@ -74,7 +81,8 @@ def _run(args: argparse.Namespace, screen: Screen) -> Result:
     except Exception as error:
         if args.verbose:
             raise
-        return _failure(RuntimeError(f"{type(error).__name__}: {error} (see --verbose)"), _FAILED)
+        unknown = RuntimeError(f"{type(error).__name__}: {error} (see --verbose)")
+        return _failure(gpu_library_fault(error) or unknown, _FAILED)
 
 
 def _show(result: Result, as_json: bool) -> int:

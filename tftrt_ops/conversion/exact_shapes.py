@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tftrt_ops.errors import InputError
+from tftrt_ops.errors import InputError, gpu_library_fault
 from tftrt_ops.model import compare, samples
 from tftrt_ops.model.samples import Sample
 from tftrt_ops.model.settings import ExactShapes, ShapeRanges
@@ -100,6 +100,8 @@ def _made(key: str, function: Any, shapes: ExactShapes, given: Sequence[Sample])
             function(**made)
             return made
         except tf.errors.OpError as error:
+            if fault := gpu_library_fault(error):
+                raise fault from None
             cause = compare.cause_of(error).partition("[[")[0].strip()
     raise InputError(
         f"The original {key} rejects the inputs that were made for the shapes {shapes} ({cause}). "

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import tensorflow as tf
 
-from tftrt_ops.errors import InputError
+from tftrt_ops.errors import InputError, gpu_library_fault
 from tftrt_ops.model import compare
 from tftrt_ops.model.report import Range
 
@@ -108,7 +108,8 @@ def require_accepted(
         try:
             function(**sample)
         except rejection as error:
-            raise InputError(f"{name} rejects sample {number}: {compare.cause_of(error)}") from None
+            rejected = InputError(f"{name} rejects sample {number}: {compare.cause_of(error)}")
+            raise gpu_library_fault(error) or rejected from None
 
 
 def _example_shapes(specs: Specs, built_for: Mapping[str, Range]) -> list[dict[str, list[int]]]:
